@@ -1,0 +1,5 @@
+//! Calls to the origin.
+
+pub mod body;
+
+pub use body::{Body, BodyError};

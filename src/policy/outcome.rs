@@ -1,0 +1,149 @@
+//! The one vocabulary that headers, metrics, logs and `explain` share.
+
+use strum::{Display, EnumCount, EnumIter, EnumMessage, EnumString, IntoStaticStr};
+
+/// What became of a client's request.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Display,
+    EnumCount,
+    EnumIter,
+    EnumMessage,
+    EnumString,
+    IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    /// Served fresh from this sidecar's memory.
+    L1Hit,
+    /// Served fresh from Redis.
+    L2Hit,
+    /// Served after its `ttl`, within `stale` or `stale_if_error`.
+    Stale,
+    /// Shared the fetch of another request.
+    Collapsed,
+    /// The origin confirmed the stored answer with a 304.
+    Revalidated,
+    /// Fetched from the origin.
+    Miss,
+    /// Passed through without a look at the cache.
+    Bypass,
+    /// Turned away by a guard or a limit.
+    Refused,
+    /// The origin gave no usable answer.
+    Error,
+}
+
+/// Why a request was bypassed or refused, or why its answer wasn't stored.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Display,
+    EnumCount,
+    EnumIter,
+    EnumMessage,
+    EnumString,
+    IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    /// No route matches the path. Add a `[[routes]]` table for it.
+    NoRoute,
+    /// The route has `cache = false`, or the path is a health or metrics path.
+    CacheOff,
+    /// The method is never cached.
+    Method,
+    /// The request is a write. If it is a query sent by POST, list POST in `cache_methods`.
+    Write,
+    /// The request carries credentials. The route's `credentials` and `ignore_cookies` change this.
+    Credentials,
+    /// `[auth]` didn't accept the request's credentials.
+    Unauthenticated,
+    /// The path has `.` or `..` segments.
+    DotSegments,
+    /// A GET or HEAD came with a body.
+    RequestBody,
+    /// The request asks to switch protocols, as WebSocket does.
+    Upgrade,
+    /// The sidecar was behind on invalidations and couldn't catch up in time.
+    CatchingUp,
+    /// Too many variants of this URL are stored. Check the origin's Vary header.
+    Variants,
+    /// The route has `shadow = true`.
+    Shadow,
+    /// The answer is a page composed of parts, which are cached on their own routes.
+    Composed,
+
+    /// The answer's status is not one that is stored.
+    Status,
+    /// The origin marked the answer `private`. `override_private = true` stores it anyway.
+    Private,
+    /// The origin or the client said `no-store`. `override_private = true` overrules the origin.
+    NoStore,
+    /// The answer sets a cookie, so it is never stored or shared.
+    SetCookie,
+    /// The answer has `Vary: *`, or a Vary header that can't be read.
+    Vary,
+    /// Neither the route nor the origin gives the answer a lifetime. Set `ttl` or `not_found_ttl`.
+    NoLifetime,
+    /// The body is larger than `l1.max_entry`.
+    TooLarge,
+    /// The answer is a stream: events, trailers, or a body that is slow to end.
+    Streaming,
+    /// The body has no length, so a cut-off one would look whole. Have the origin send Content-Length.
+    Unframed,
+    /// The body has a content coding that Seawall can't decode.
+    Encoding,
+    /// The GraphQL reply has `errors`.
+    GraphqlErrors,
+    /// A write or purge overtook the fetch.
+    Invalidated,
+    /// Fetches under way have used up the memory set aside for their bodies.
+    Buffers,
+
+    /// A parameter breaks its rule in `params`.
+    Parameter,
+    /// The filter rules the id out.
+    Filter,
+    /// The path is one that only Seawall may call.
+    Internal,
+    /// The client is over the route's `limit`.
+    Limit,
+    /// The request is malformed or past a size limit.
+    BadRequest,
+
+    /// The origin failed, so an expired entry was served within `stale_if_error`.
+    StaleIfError,
+    /// The origin refused or broke the connection, or sent a garbled answer.
+    OriginDown,
+    /// The origin didn't answer within `timeout`.
+    OriginTimeout,
+    /// Every slot of `max_concurrent` is taken, or too many requests are waiting.
+    Overloaded,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// What it means, and the setting that changes it.
+    pub fn advice(self) -> &'static str {
+        self.get_documentation().unwrap_or_default()
+    }
+}
