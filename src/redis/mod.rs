@@ -1,1 +1,134 @@
-//! Connections to Redis.
+//! Calls to Redis, whether it is one node, a Sentinel group or a Cluster.
+//!
+//! The `directory` knows which primary holds a key, a `link` keeps one lane connected to one
+//! primary, and the `dialer` makes connections. A call has a deadline, never waits for a
+//! connection, and is never sent again once Redis may have run it.
+
+mod complaints;
+mod connection;
+mod dialer;
+mod directory;
+mod error;
+mod link;
+mod script;
+mod slots;
+
+use std::{
+    fmt::Display,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use ::redis::{Cmd, FromRedisValue, ToRedisArgs, Value};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{dialer::Dialer, directory::Directory, slots::Redirect};
+pub use self::{error::Error, link::Lane, script::Script};
+use crate::{config, telemetry::redis::RedisMetrics};
+
+pub struct Redis {
+    prefix: String,
+    control_prefix: String,
+    dialer: Arc<Dialer>,
+    directory: Arc<Directory>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+impl Redis {
+    /// Returns without touching the network. Connections are made and remade in the background.
+    pub fn start(
+        config: &config::redis::Redis,
+        metrics: RedisMetrics,
+    ) -> anyhow::Result<Arc<Self>> {
+        let location = config.location()?;
+        let dialer = Arc::new(Dialer::new(config, &location, metrics)?);
+        let prefix = format!("seawall:{}:", config.namespace);
+        let control_prefix = format!("{prefix}{{{}}}:", config.namespace);
+        let directory = Arc::new(Directory::new(location, dialer.clone()));
+        let _watch = AbortOnDropHandle::new(tokio::spawn(directory.clone().watch()));
+        Ok(Arc::new(Self { prefix, control_prefix, dialer, directory, _watch }))
+    }
+
+    pub fn key(&self, suffix: impl Display) -> String {
+        format!("{}{suffix}", self.prefix)
+    }
+
+    /// Control keys share one Cluster slot, so that a script can use them together.
+    pub fn control_key(&self, name: &str) -> String {
+        format!("{}{name}", self.control_prefix)
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.dialer.timeout
+    }
+
+    /// Sends one command, to the shard of its first key or else to that of the control keys.
+    /// `op` labels its metrics.
+    pub async fn query<T: FromRedisValue>(
+        &self,
+        lane: Lane,
+        op: &'static str,
+        cmd: &Cmd,
+    ) -> Result<T, Error> {
+        let started = Instant::now();
+        let reply = self.send(lane, cmd).await;
+        self.conclude(op, started, reply)
+    }
+
+    /// Runs a script. In a Cluster, its keys must share a slot.
+    pub async fn run<T: FromRedisValue>(
+        &self,
+        lane: Lane,
+        op: &'static str,
+        script: &Script,
+        keys: &[&str],
+        args: impl ToRedisArgs,
+    ) -> Result<T, Error> {
+        let started = Instant::now();
+        let by_hash = script.by_hash(keys, args);
+        let reply = match self.send(lane, &by_hash).await {
+            // SCRIPT LOAD would need another right, and another round trip.
+            Err(error) if error.code() == Some("NOSCRIPT") => {
+                self.send(lane, &script.in_full(&by_hash)).await
+            }
+            reply => reply,
+        };
+        self.conclude(op, started, reply)
+    }
+
+    /// Succeeds if the lane is connected to the primary of the control keys, or can be now.
+    /// An error always comes from an attempt that this call made, so call it from few tasks.
+    pub async fn reach(&self, lane: Lane) -> Result<(), Error> {
+        self.directory.reach(lane, self.control_prefix.as_bytes()).await
+    }
+
+    async fn send(&self, lane: Lane, cmd: &Cmd) -> Result<Value, Error> {
+        let key = slots::first_key(cmd).unwrap_or(self.control_prefix.as_bytes());
+        let primary = self.directory.primary_of(key).ok_or(Error::Disconnected)?;
+        let reply = primary.link(lane).call(cmd, false).await;
+        let redirect = reply.as_ref().err().and_then(|error| Redirect::of(error, &primary.address));
+        match redirect.and_then(|redirect| Some((self.directory.follow(&redirect)?, redirect))) {
+            Some((target, redirect)) => target.link(lane).call(cmd, redirect.asking).await,
+            None => reply,
+        }
+    }
+
+    fn conclude<T: FromRedisValue>(
+        &self,
+        op: &'static str,
+        started: Instant,
+        reply: Result<Value, Error>,
+    ) -> Result<T, Error> {
+        let metrics = &self.dialer.metrics;
+        if !matches!(reply, Err(Error::Disconnected | Error::Busy)) {
+            metrics.latency.with_label_values(&[op]).observe(started.elapsed().as_secs_f64());
+        }
+        // The parser's own message quotes the reply, which may hold a user's data.
+        reply
+            .and_then(|value| T::from_redis_value(value).map_err(|_| Error::Unreadable))
+            .inspect_err(|error| {
+                metrics.errors.with_label_values(&[op, error.kind()]).inc();
+                self.dialer.complaints.failed(op, error);
+            })
+    }
+}

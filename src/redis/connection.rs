@@ -1,0 +1,89 @@
+//! One multiplexed connection, which closes itself once it is of no more use.
+
+use std::{
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use ::redis::{
+    AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisResult, Value, aio::MultiplexedConnection,
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+
+use super::Error;
+
+/// Time-outs in a row after which the server counts as hung.
+const MAX_TIMEOUTS: u32 = 2;
+
+pub struct Connection {
+    wire: MultiplexedConnection,
+    closed: CancellationToken,
+    timeouts: AtomicU32,
+}
+
+impl Connection {
+    /// Logs in and selects the database.
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        login: &RedisConnectionInfo,
+    ) -> Result<Self, Error> {
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (wire, driver) = MultiplexedConnection::new_with_config(login, stream, config).await?;
+        let closed = CancellationToken::new();
+        let token = closed.clone();
+        tokio::spawn(async move {
+            token.run_until_cancelled(driver).await;
+            token.cancel();
+        });
+        Ok(Self { wire, closed, timeouts: AtomicU32::new(0) })
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.closed.is_cancelled()
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    /// `asking` is for a key whose Cluster slot is on its way to this server.
+    pub async fn call(&self, cmd: &Cmd, asking: bool, limit: Duration) -> Result<Value, Error> {
+        let sent = Instant::now();
+        let Ok(reply) = tokio::time::timeout(limit, self.exchange(cmd, asking)).await else {
+            // A timer that fires late shows that this process stood still, and not the server.
+            let on_time = sent.elapsed() < limit + limit / 2;
+            if on_time && self.timeouts.fetch_add(1, Relaxed) + 1 >= MAX_TIMEOUTS {
+                self.closed.cancel();
+            }
+            return Err(Error::Timeout);
+        };
+        self.timeouts.store(0, Relaxed);
+        reply.map_err(Error::from).inspect_err(|error| {
+            if matches!(error.code(), None | Some("READONLY" | "MASTERDOWN" | "NOAUTH")) {
+                self.closed.cancel();
+            }
+        })
+    }
+
+    async fn exchange(&self, cmd: &Cmd, asking: bool) -> RedisResult<Value> {
+        let mut wire = self.wire.clone();
+        let reply = if asking {
+            let mut both = ::redis::pipe();
+            both.cmd("ASKING").add_command(cmd.clone());
+            wire.send_packed_commands(&both, 0, 2).await?.pop().unwrap_or(Value::Nil)
+        } else {
+            wire.send_packed_command(cmd).await?
+        };
+        match reply {
+            Value::ServerError(error) => Err(error.into()),
+            value => Ok(value),
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.closed.cancel();
+    }
+}

@@ -1,0 +1,137 @@
+//! Makes connections: TCP, TLS and the login, each with a deadline.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use ::redis::{FromRedisValue, RedisConnectionInfo, cmd};
+use anyhow::{Context, bail, ensure};
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::{Error, complaints::Complaints, connection::Connection};
+use crate::{
+    config::{
+        self,
+        redis::{Address, Location},
+        units::Secret,
+    },
+    telemetry::redis::RedisMetrics,
+};
+
+pub struct Dialer {
+    pub timeout: Duration,
+    pub metrics: RedisMetrics,
+    pub complaints: Complaints,
+    tls: Option<TlsConnector>,
+    node_login: RedisConnectionInfo,
+    sentinel_login: RedisConnectionInfo,
+}
+
+impl Dialer {
+    pub fn new(
+        config: &config::redis::Redis,
+        location: &Location,
+        metrics: RedisMetrics,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            timeout: config.timeout.0,
+            metrics,
+            complaints: Complaints::default(),
+            tls: location.tls.then(|| connector(config)).transpose()?,
+            node_login: login(&location.user, &location.password).set_db(location.database.into()),
+            sentinel_login: login(&config.sentinel_user, &config.sentinel_password),
+        })
+    }
+
+    /// Connects to a server that answers in time and takes writes.
+    pub async fn primary(&self, address: &Address) -> anyhow::Result<Connection> {
+        let connection = self.node(address).await?;
+        let info = connection.call(cmd("INFO").arg("replication"), false, self.timeout).await?;
+        if String::from_redis_value(info)?.contains("role:slave") {
+            bail!("it is a replica, and Seawall needs the primary");
+        }
+        Ok(connection)
+    }
+
+    pub async fn node(&self, address: &Address) -> anyhow::Result<Connection> {
+        self.dial(address, &self.node_login).await
+    }
+
+    pub async fn sentinel(&self, address: &Address) -> anyhow::Result<Connection> {
+        self.dial(address, &self.sentinel_login).await
+    }
+
+    async fn dial(
+        &self,
+        address: &Address,
+        login: &RedisConnectionInfo,
+    ) -> anyhow::Result<Connection> {
+        // A name look-up or a TLS handshake takes several round trips.
+        let opening = self.timeout * 4;
+        let tcp = within(opening, TcpStream::connect((&*address.host, address.port))).await?;
+        tcp.set_nodelay(true)?;
+        let Some(tls) = &self.tls else {
+            return within(self.timeout, Connection::over(tcp, login)).await;
+        };
+        let name = ServerName::try_from(address.host.clone())?;
+        let stream = within(opening, tls.connect(name, tcp)).await.context("TLS handshake")?;
+        within(self.timeout, Connection::over(stream, login)).await
+    }
+}
+
+async fn within<T, E: Into<anyhow::Error>>(
+    limit: Duration,
+    step: impl Future<Output = Result<T, E>>,
+) -> anyhow::Result<T> {
+    tokio::time::timeout(limit, step).await.map_err(|_| Error::Timeout)?.map_err(Into::into)
+}
+
+fn login(user: &Option<String>, password: &Option<Secret>) -> RedisConnectionInfo {
+    let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
+    if let Some(user) = user {
+        login = login.set_username(user);
+    }
+    if let Some(Secret(password)) = password {
+        login = login.set_password(password);
+    }
+    login
+}
+
+fn connector(config: &config::redis::Redis) -> anyhow::Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match &config.ca {
+        Some(path) => certificates("ca", path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    ensure!(!roots.is_empty(), "redis.ca: found no certificate authority to trust");
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is the lighter build"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
+    let tls = match config.cert.as_ref().zip(config.key.as_ref()) {
+        Some((cert, key)) => {
+            let key = PrivateKeyDer::from_pem_file(key)
+                .with_context(|| format!("redis.key: can't read a key from {}", key.display()))?;
+            builder
+                .with_client_auth_cert(certificates("cert", cert)?, key)
+                .context("redis.cert and redis.key don't make a pair")?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    Ok(Arc::new(tls).into())
+}
+
+fn certificates(key: &str, path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("redis.{key}: can't read {}", path.display()))?;
+    ensure!(!found.is_empty(), "redis.{key}: {} holds no PEM certificate", path.display());
+    Ok(found)
+}

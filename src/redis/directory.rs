@@ -1,0 +1,190 @@
+//! Knows the primaries, by asking Sentinel or the Cluster, and notices when they change.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use ::redis::{FromRedisValue, cluster_routing::Slot, cmd};
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use tokio::sync::{Mutex, Notify};
+
+use super::{
+    Error, Lane,
+    connection::Connection,
+    dialer::Dialer,
+    link::{Primary, RETRY},
+    slots::{Layout, Redirect},
+};
+use crate::config::redis::{Address, Location, Topology};
+
+/// How often to ask while all is well. After a planned failover the old primary goes on taking
+/// writes for some seconds, and only Sentinel knows better.
+const RECHECK: Duration = Duration::from_secs(1);
+
+pub struct Directory {
+    location: Location,
+    dialer: Arc<Dialer>,
+    shards: ArcSwap<Shards>,
+    informant: Mutex<Informant>,
+    moved: Notify,
+}
+
+#[derive(Default)]
+struct Shards {
+    layout: Layout,
+    primaries: Vec<Arc<Primary>>,
+    /// Places in `primaries`. Empty if there is only one.
+    owners: HashMap<Slot, usize>,
+}
+
+/// The Sentinel or node that is being asked. Keeping to one avoids going back and forth between
+/// two that disagree during a failover.
+#[derive(Default)]
+struct Informant {
+    current: Option<(Address, Connection)>,
+    turn: usize,
+}
+
+impl Directory {
+    pub fn new(location: Location, dialer: Arc<Dialer>) -> Self {
+        let directory = Self {
+            location,
+            dialer,
+            shards: ArcSwap::default(),
+            informant: Mutex::default(),
+            moved: Notify::new(),
+        };
+        if let (Topology::Node, [node]) = (&directory.location.topology, &*directory.location.seeds)
+        {
+            directory.adopt(Layout::single(node.clone()));
+        }
+        directory
+    }
+
+    pub fn primary_of(&self, key: &[u8]) -> Option<Arc<Primary>> {
+        let shards = self.shards.load();
+        match &*shards.primaries {
+            [only] => Some(only.clone()),
+            all => all.get(*shards.owners.get(&Slot::for_key(key))?).cloned(),
+        }
+    }
+
+    /// The primary that a redirect names, if it is a known one.
+    pub fn follow(&self, redirect: &Redirect) -> Option<Arc<Primary>> {
+        if !redirect.asking {
+            self.moved.notify_one();
+        }
+        self.primary_at(&redirect.to)
+    }
+
+    pub async fn reach(&self, lane: Lane, key: &[u8]) -> Result<(), Error> {
+        let known = self.primary_of(key);
+        let failure = match &known {
+            Some(primary) => match primary.link(lane).reach().await {
+                Ok(_) => return Ok(()),
+                Err(error) => error,
+            },
+            None => Error::Disconnected,
+        };
+        self.refresh().await;
+        match self.primary_of(key) {
+            Some(primary) if known.is_none_or(|known| known.address != primary.address) => {
+                primary.link(lane).reach().await.map(drop)
+            }
+            _ => Err(failure),
+        }
+    }
+
+    pub async fn watch(self: Arc<Self>) {
+        if self.location.topology == Topology::Node {
+            return;
+        }
+        loop {
+            self.refresh().await;
+            tokio::time::sleep(RETRY).await;
+            if self.is_connected() {
+                _ = tokio::time::timeout(RECHECK - RETRY, self.moved.notified()).await;
+            } else {
+                // This informant may be the one that is behind.
+                self.informant.lock().await.current = None;
+            }
+        }
+    }
+
+    fn is_connected(&self) -> bool {
+        let primaries = &self.shards.load().primaries;
+        !primaries.is_empty() && primaries.iter().all(|primary| primary.is_connected())
+    }
+
+    fn primary_at(&self, address: &Address) -> Option<Arc<Primary>> {
+        self.shards.load().primaries.iter().find(|primary| primary.address == *address).cloned()
+    }
+
+    /// Asks each candidate in turn until one answers. If none does, what is known stays in use.
+    async fn refresh(&self) {
+        let mut candidates = self.location.seeds.clone();
+        match self.location.topology {
+            Topology::Node => return,
+            Topology::Sentinel { .. } => {}
+            Topology::Cluster => {
+                candidates.extend(self.shards.load().layout.addresses().into_iter().cloned());
+            }
+        }
+        let mut informant = self.informant.lock().await;
+        for _ in 0..candidates.len() {
+            let (address, connection) = match informant.current.take() {
+                Some((address, connection)) if connection.is_open() => (address, Some(connection)),
+                _ => {
+                    informant.turn += 1;
+                    (candidates[informant.turn % candidates.len()].clone(), None)
+                }
+            };
+            match self.ask(&address, connection).await {
+                Ok((layout, connection)) => {
+                    informant.current = Some((address, connection));
+                    return self.adopt(layout);
+                }
+                Err(cause) => self.dialer.complaints.unreachable(&address, &cause),
+            }
+        }
+    }
+
+    async fn ask(
+        &self,
+        address: &Address,
+        open: Option<Connection>,
+    ) -> anyhow::Result<(Layout, Connection)> {
+        let connection = match (open, &self.location.topology) {
+            (Some(connection), _) => connection,
+            (None, Topology::Sentinel { .. }) => self.dialer.sentinel(address).await?,
+            (None, _) => self.dialer.node(address).await?,
+        };
+        let timeout = self.dialer.timeout;
+        let layout = if let Topology::Sentinel { name } = &self.location.topology {
+            let question = cmd("SENTINEL").arg("get-master-addr-by-name").arg(name).take();
+            let reply = connection.call(&question, false, timeout).await?;
+            let (host, port) = Option::from_redis_value(reply)?
+                .with_context(|| format!("this Sentinel watches no primary named {name}"))?;
+            Layout::single(Address { host, port })
+        } else {
+            let reply = connection.call(cmd("CLUSTER").arg("SLOTS"), false, timeout).await?;
+            Layout::parse(reply, address).context("this node knows of no Cluster slots")?
+        };
+        Ok((layout, connection))
+    }
+
+    /// Primaries that stay keep their connections.
+    fn adopt(&self, layout: Layout) {
+        if layout == self.shards.load().layout {
+            return;
+        }
+        let primary = |address: &Address| {
+            self.primary_at(address).unwrap_or_else(|| {
+                tracing::info!(%address, "using a Redis primary");
+                Arc::new(Primary::new(address.clone(), &self.dialer))
+            })
+        };
+        let primaries: Vec<_> = layout.addresses().into_iter().map(primary).collect();
+        let owners = if primaries.len() > 1 { layout.owners() } else { HashMap::new() };
+        self.shards.store(Arc::new(Shards { layout, primaries, owners }));
+    }
+}

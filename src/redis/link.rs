@@ -1,0 +1,139 @@
+//! Keeps each lane connected to one primary.
+
+use std::{sync::Arc, time::Duration};
+
+use ::redis::{Cmd, Value};
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Error, connection::Connection, dialer::Dialer};
+use crate::config::redis::Address;
+
+pub const RETRY: Duration = Duration::from_millis(200);
+/// Calls that one link carries at once. More are shed.
+const MAX_IN_FLIGHT: usize = 2048;
+/// How long a command on the blocking lane may block.
+const MAX_BLOCK: Duration = Duration::from_secs(2);
+
+/// Replies come in order, so each kind of traffic has a connection of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Entries, and whatever else a request waits for.
+    Data,
+    /// The invalidation log, which a large value must never delay.
+    Control,
+    /// Commands that block for up to two seconds.
+    Blocking,
+}
+
+/// A primary's links. Dropping it closes them.
+pub struct Primary {
+    pub address: Address,
+    links: [Arc<Link>; 3],
+    _supervisors: [AbortOnDropHandle<()>; 3],
+}
+
+impl Primary {
+    pub fn new(address: Address, dialer: &Arc<Dialer>) -> Self {
+        let connected = Arc::new(Notify::new());
+        let links = [Lane::Data, Lane::Control, Lane::Blocking].map(|lane| {
+            let block = if lane == Lane::Blocking { MAX_BLOCK } else { Duration::ZERO };
+            Arc::new(Link {
+                address: address.clone(),
+                dialer: dialer.clone(),
+                limit: dialer.timeout + block,
+                connection: Mutex::default(),
+                room: Semaphore::new(MAX_IN_FLIGHT),
+                connected: connected.clone(),
+            })
+        });
+        let _supervisors =
+            links.clone().map(|link| AbortOnDropHandle::new(tokio::spawn(link.supervise())));
+        Self { address, links, _supervisors }
+    }
+
+    pub fn link(&self, lane: Lane) -> &Link {
+        &self.links[lane as usize]
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.links.iter().all(|link| link.open_connection().is_some())
+    }
+}
+
+pub struct Link {
+    address: Address,
+    dialer: Arc<Dialer>,
+    limit: Duration,
+    connection: Mutex<Option<Arc<Connection>>>,
+    room: Semaphore,
+    /// Shared by a primary's links: when one gets through, the others stop backing off.
+    connected: Arc<Notify>,
+}
+
+impl Link {
+    pub async fn call(&self, cmd: &Cmd, asking: bool) -> Result<Value, Error> {
+        let connection = self.open_connection().ok_or(Error::Disconnected)?;
+        let _permit = self.room.try_acquire().map_err(|_| Error::Busy)?;
+        let _counted = InFlight::enter(&self.dialer.metrics.in_flight);
+        connection.call(cmd, asking, self.limit).await
+    }
+
+    /// Dials now, unless the link is connected.
+    pub async fn reach(&self) -> Result<Arc<Connection>, Error> {
+        if let Some(connection) = self.open_connection() {
+            return Ok(connection);
+        }
+        let dialed = self.dialer.primary(&self.address).await;
+        let mut current = self.connection.lock();
+        match (current.clone().filter(|connection| connection.is_open()), dialed) {
+            // Another attempt got through meanwhile.
+            (Some(connection), _) => Ok(connection),
+            (None, Ok(connection)) => {
+                self.dialer.metrics.connects.inc();
+                self.dialer.complaints.reached(&self.address);
+                self.connected.notify_waiters();
+                Ok(current.insert(Arc::new(connection)).clone())
+            }
+            (None, Err(cause)) => {
+                self.dialer.complaints.unreachable(&self.address, &cause);
+                Err(cause.downcast().unwrap_or(Error::Disconnected))
+            }
+        }
+    }
+
+    fn open_connection(&self) -> Option<Arc<Connection>> {
+        self.connection.lock().clone().filter(|connection| connection.is_open())
+    }
+
+    async fn supervise(self: Arc<Self>) {
+        loop {
+            let another_connected = self.connected.notified();
+            match self.reach().await {
+                Ok(connection) => {
+                    // The pause keeps a server that hangs up at once from causing a busy loop.
+                    tokio::join!(connection.closed(), tokio::time::sleep(RETRY));
+                }
+                Err(_) => _ = tokio::time::timeout(RETRY, another_connected).await,
+            }
+        }
+    }
+}
+
+/// Counts a call until it ends or its caller goes away.
+struct InFlight<'a>(&'a IntGauge);
+
+impl<'a> InFlight<'a> {
+    fn enter(gauge: &'a IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
