@@ -1,5 +1,19 @@
-//! Calls to the origin.
+//! Calls to the origin. `client.rs` shows the way of one request.
 
 pub mod body;
+mod breaker;
+mod client;
+mod dial;
+mod error;
+mod hop;
+mod lane;
+mod pool;
+mod slots;
+mod upload;
 
 pub use body::{Body, BodyError};
+pub use client::{Origin, Repeatable, SEAWALL_INTERNAL};
+pub use error::OriginError;
+pub use hop::{Unframed, strip_hop_by_hop};
+pub use lane::Lane;
+pub use slots::Priority;

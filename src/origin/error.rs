@@ -1,0 +1,52 @@
+//! Why a call to the origin brought no response.
+
+use std::{error::Error, sync::Arc};
+
+use crate::telemetry::origin::CallResult;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum OriginError {
+    /// The request was certainly never sent.
+    #[error("the origin is unreachable: {0}")]
+    Unreachable(Arc<str>),
+    /// The request may have been sent, or the reply was garbled.
+    #[error("the exchange with the origin broke: {0}")]
+    Broken(Arc<str>),
+    #[error("the origin did not answer in time")]
+    Timeout,
+    /// No slot came free, so the request was never sent.
+    #[error("too many requests are waiting for the origin")]
+    Overloaded,
+    /// The client's fault. A part of the body may have been sent.
+    #[error("the request's body broke off or stalled")]
+    BadRequestBody,
+}
+
+impl OriginError {
+    /// Whether the origin may have acted on the request.
+    pub fn may_have_run(&self) -> bool {
+        !matches!(self, Self::Unreachable(_) | Self::Overloaded)
+    }
+
+    pub(super) fn unreachable(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self::Unreachable(with_sources(cause))
+    }
+
+    pub(super) fn broken(cause: impl Error + Send + Sync + 'static) -> Self {
+        Self::Broken(with_sources(cause))
+    }
+
+    pub(super) fn result(&self) -> CallResult {
+        match self {
+            Self::Unreachable(_) => CallResult::Unreachable,
+            Self::Broken(_) => CallResult::Broken,
+            Self::Timeout => CallResult::Timeout,
+            Self::Overloaded => CallResult::Overloaded,
+            Self::BadRequestBody => CallResult::BadRequestBody,
+        }
+    }
+}
+
+fn with_sources(error: impl Error + Send + Sync + 'static) -> Arc<str> {
+    format!("{:#}", anyhow::Error::new(error)).into()
+}

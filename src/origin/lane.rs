@@ -1,0 +1,143 @@
+//! One route's way to the origin: its time-out, its share of the slots, its breaker and metrics.
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+use tokio::sync::Semaphore;
+
+use super::{breaker::Breaker, slots::Share, upload};
+use crate::telemetry::origin::{CallResult, LaneMetrics};
+
+const LAPSE_CHECK: Duration = Duration::from_secs(1);
+
+pub struct Lane {
+    timeout: Duration,
+    health: Arc<Health>,
+    pub(super) share: Arc<Share>,
+    pub(super) uploads: Semaphore,
+    pub(super) metrics: LaneMetrics,
+}
+
+struct Health {
+    route: String,
+    breaker: Mutex<Breaker>,
+    pending: AtomicUsize,
+    open_gauge: IntGauge,
+}
+
+impl Lane {
+    pub(super) fn new(
+        route: &str,
+        timeout: Duration,
+        limit: Option<usize>,
+        origin_limit: usize,
+        metrics: LaneMetrics,
+    ) -> Self {
+        let health = Health {
+            route: route.to_owned(),
+            breaker: Mutex::default(),
+            pending: AtomicUsize::new(0),
+            open_gauge: metrics.breaker_open.clone(),
+        };
+        let usual_share = origin_limit * 4 / 5;
+        Self {
+            timeout,
+            health: Arc::new(health),
+            share: Share::new(limit, metrics.queued.clone()),
+            uploads: upload::permits(limit.map_or(usual_share, |limit| limit.min(origin_limit))),
+            metrics,
+        }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.health.breaker.lock().is_open()
+    }
+
+    /// While the origin is failing, a yes uses up a trial: ask only when about to refresh.
+    pub fn may_refresh(&self) -> bool {
+        self.health.breaker.lock().take_trial(Instant::now())
+    }
+
+    pub(super) fn begin(&self) -> Call<'_> {
+        self.health.pending.fetch_add(1, Relaxed);
+        self.metrics.in_flight.inc();
+        Call { lane: self, began: Instant::now(), result: CallResult::Abandoned }
+    }
+}
+
+/// A request that awaits its response head. It is counted when dropped, however it ends.
+pub(super) struct Call<'a> {
+    lane: &'a Lane,
+    pub began: Instant,
+    pub result: CallResult,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        let Lane { metrics, health, .. } = self.lane;
+        let now = Instant::now();
+        match self.result {
+            CallResult::Ok => health.update(Breaker::succeed),
+            CallResult::Timeout => health.update(|breaker| breaker.fail(true, now)),
+            CallResult::Failed | CallResult::Unreachable | CallResult::Broken => {
+                health.update(|breaker| breaker.fail(false, now));
+            }
+            CallResult::Overloaded | CallResult::BadRequestBody | CallResult::Abandoned => {}
+        }
+        health.pending.fetch_sub(1, Relaxed);
+        metrics.in_flight.dec();
+        metrics.count(self.result);
+        metrics.latency.observe((now - self.began).as_secs_f64());
+    }
+}
+
+impl Health {
+    fn update(self: &Arc<Self>, change: impl FnOnce(&mut Breaker)) {
+        let mut breaker = self.breaker.lock();
+        let was_open = breaker.is_open();
+        change(&mut breaker);
+        if breaker.is_open() == was_open {
+            return;
+        }
+        self.open_gauge.set(i64::from(!was_open));
+        if was_open {
+            tracing::info!(route = self.route, "the origin no longer counts as failing");
+        } else {
+            tracing::warn!(route = self.route, "the origin is failing");
+            tokio::spawn(lapse_when_quiet(Arc::downgrade(self)));
+        }
+    }
+}
+
+impl Drop for Health {
+    /// A reload gives the route a new, closed breaker under the same label.
+    fn drop(&mut self) {
+        if self.breaker.get_mut().is_open() {
+            self.open_gauge.set(0);
+        }
+    }
+}
+
+async fn lapse_when_quiet(health: Weak<Health>) {
+    loop {
+        tokio::time::sleep(LAPSE_CHECK).await;
+        let Some(health) = health.upgrade() else { return };
+        if health.pending.load(Relaxed) == 0 {
+            health.update(|breaker| breaker.lapse(Instant::now()));
+        }
+        if !health.breaker.lock().is_open() {
+            return;
+        }
+    }
+}

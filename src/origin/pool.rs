@@ -1,0 +1,226 @@
+//! Keeps connections to the origin for reuse, until they are too old.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use futures_util::FutureExt;
+use http::{Request, Response, uri::Scheme};
+use http_body_util::BodyExt;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+
+use super::{
+    Body, OriginError,
+    dial::{Dialled, Dialler},
+};
+
+/// Below any common keep-alive time-out (gunicorn's is 2 s), so the origin isn't about to close.
+const RECENT: Duration = Duration::from_secs(1);
+const HTTP1_BUFFER: usize = 128 * 1024;
+const HTTP2_STREAM_WINDOW: u32 = 512 * 1024;
+/// So wide that slow clients' streams can't use it up and stall the others.
+const HTTP2_CONNECTION_WINDOW: u32 = 1 << 30;
+const HTTP2_HEAD: u32 = 128 * 1024;
+
+/// Which connections will do for a request.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Any,
+    /// The request can't be repeated, so it must not race with the origin's idle time-out.
+    RecentlyUsed,
+    New,
+    /// A new HTTP/1.1 connection that never joins the pool.
+    Upgrade,
+}
+
+pub enum Connection {
+    Http1(Http1),
+    Http2(Http2),
+}
+
+pub struct Http1 {
+    sender: http1::SendRequest<Body>,
+    opened: Instant,
+    /// Where this waits while a body is still under way. `None` if it is not to be reused.
+    berth: Option<Weak<Berth>>,
+}
+
+type Berth = Mutex<Option<Http1>>;
+
+#[derive(Clone)]
+pub struct Http2 {
+    sender: http2::SendRequest<Body>,
+    opened: Instant,
+    /// The origin's limit on streams. Each open one holds a clone, so the references count them.
+    streams: Arc<AtomicUsize>,
+}
+
+pub struct Pool {
+    dialler: Dialler,
+    max_age: Duration,
+    max_idle: usize,
+    /// The most recently used is last.
+    idle: Mutex<VecDeque<(Http1, Instant)>>,
+    shared: Mutex<Vec<Http2>>,
+    expects_http2: AtomicBool,
+    dialling_http2: tokio::sync::Mutex<()>,
+}
+
+impl Pool {
+    pub fn new(dialler: Dialler, max_age: Duration, max_idle: usize) -> Arc<Self> {
+        Arc::new(Self {
+            expects_http2: dialler.may_speak_http2().into(),
+            dialler,
+            max_age,
+            max_idle,
+            idle: Mutex::default(),
+            shared: Mutex::default(),
+            dialling_http2: tokio::sync::Mutex::default(),
+        })
+    }
+
+    pub fn scheme(&self) -> Scheme {
+        if self.dialler.is_tls() { Scheme::HTTPS } else { Scheme::HTTP }
+    }
+
+    pub fn reuse(&self, need: Need, now: Instant) -> Option<Connection> {
+        if matches!(need, Need::New | Need::Upgrade) {
+            return None;
+        }
+        if self.expects_http2.load(Relaxed) {
+            return self.share(now);
+        }
+        let mut idle = self.idle.lock();
+        let will_do = |used: Instant| need == Need::Any || now - used < RECENT;
+        while let Some((connection, _)) = idle.pop_back_if(|(_, used)| will_do(*used)) {
+            if connection.sender.is_ready() && now - connection.opened < self.max_age {
+                return Some(Connection::Http1(connection));
+            }
+        }
+        None
+    }
+
+    pub async fn open(self: &Arc<Self>, need: Need) -> Result<Connection, OriginError> {
+        // One HTTP/2 connection serves a whole burst, so only one request dials.
+        let mut turn = None;
+        if need != Need::Upgrade && self.expects_http2.load(Relaxed) {
+            turn = Some(self.dialling_http2.lock().await);
+            if let Some(connection) = self.share(Instant::now()) {
+                return Ok(connection);
+            }
+            turn.take_if(|_| !self.expects_http2.load(Relaxed));
+        }
+        let dialled = self.dialler.dial(need == Need::Upgrade).await;
+        let dialled = dialled.map_err(OriginError::unreachable)?;
+        if need != Need::Upgrade {
+            self.expects_http2.store(dialled.is_http2, Relaxed);
+        }
+        let connection = match dialled.is_http2 {
+            true => self.start_http2(dialled).await,
+            false => self.start_http1(dialled, need).await,
+        };
+        drop(turn);
+        connection.map_err(OriginError::unreachable)
+    }
+
+    /// Sends the request, and takes the connection back once it is free.
+    pub async fn exchange(
+        &self,
+        connection: Connection,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, Box<TrySendError<Request<Body>>>> {
+        match connection {
+            Connection::Http1(mut connection) => {
+                let response = connection.sender.try_send_request(request).await?;
+                if let Some(berth) = connection.berth.as_ref().and_then(Weak::upgrade) {
+                    *berth.lock() = Some(connection);
+                    self.take_back_if_free(&berth);
+                }
+                Ok(response.map(Body::Incoming))
+            }
+            Connection::Http2(Http2 { mut sender, streams, .. }) => {
+                let response = sender.try_send_request(request).await.inspect_err(|failure| {
+                    if !failure.error().is_user() {
+                        self.shared.lock().retain(|other| !Arc::ptr_eq(&other.streams, &streams));
+                    }
+                })?;
+                let while_counted = move |error| {
+                    let _stream = &streams;
+                    error
+                };
+                Ok(response.map(|body| Body::stream(body.map_err(while_counted))))
+            }
+        }
+    }
+
+    fn share(&self, now: Instant) -> Option<Connection> {
+        let mut shared = self.shared.lock();
+        shared.retain(|it| !it.sender.is_closed() && now - it.opened < self.max_age);
+        let has_room = |it: &&Http2| Arc::strong_count(&it.streams) <= it.streams.load(Relaxed);
+        shared.iter().find(has_room).cloned().map(Connection::Http2)
+    }
+
+    fn take_back_if_free(&self, berth: &Berth) {
+        let Some(connection) = berth.lock().take_if(|it| it.sender.is_ready()) else { return };
+        let now = Instant::now();
+        let mut idle = self.idle.lock();
+        let is_full = idle.len() >= self.max_idle;
+        idle.pop_front_if(|(oldest, _)| is_full || now - oldest.opened >= self.max_age);
+        idle.push_back((connection, now));
+    }
+
+    async fn start_http1(
+        self: &Arc<Self>,
+        dialled: Dialled,
+        need: Need,
+    ) -> hyper::Result<Connection> {
+        let (sender, driver) = http1::Builder::new()
+            .writev(false)
+            .max_buf_size(HTTP1_BUFFER)
+            .handshake(TokioIo::new(dialled.socket))
+            .await?;
+        let berth = Arc::new(Berth::default());
+        let reusable = (need != Need::Upgrade).then(|| Arc::downgrade(&berth));
+        let (mut driver, pool) = (driver.with_upgrades(), Arc::downgrade(self));
+        // The task that drives the connection is the first to know that a body has ended.
+        tokio::spawn(poll_fn(move |cx| {
+            let polled = driver.poll_unpin(cx);
+            if let Some(pool) = pool.upgrade() {
+                pool.take_back_if_free(&berth);
+            } else {
+                berth.lock().take();
+            }
+            polled
+        }));
+        Ok(Connection::Http1(Http1 { sender, opened: Instant::now(), berth: reusable }))
+    }
+
+    async fn start_http2(&self, dialled: Dialled) -> hyper::Result<Connection> {
+        let (sender, mut driver) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .initial_stream_window_size(HTTP2_STREAM_WINDOW)
+            .initial_connection_window_size(HTTP2_CONNECTION_WINDOW)
+            .max_header_list_size(HTTP2_HEAD)
+            .handshake(TokioIo::new(dialled.socket))
+            .await?;
+        let streams = Arc::new(AtomicUsize::new(driver.current_max_send_streams()));
+        let limit = Arc::downgrade(&streams);
+        tokio::spawn(poll_fn(move |cx| {
+            if let Some(limit) = limit.upgrade() {
+                limit.store(driver.current_max_send_streams(), Relaxed);
+            }
+            driver.poll_unpin(cx)
+        }));
+        let connection = Http2 { sender, opened: Instant::now(), streams };
+        self.shared.lock().push(connection.clone());
+        Ok(Connection::Http2(connection))
+    }
+}
