@@ -1,0 +1,98 @@
+//! A `[filters.NAME]` table.
+
+use std::{path::PathBuf, time::Duration};
+
+use http::uri::PathAndQuery;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Invalid,
+    units::{Rate, Span},
+};
+
+/// A Bloom filter of the ids that exist, which keeps requests for other ids from the origin.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    /// The origin path that lists every id, as a JSON array or one a line. Pages are followed by `Link: rel=next`.
+    pub source: Option<String>,
+    /// A file that lists every id, in place of `source`. A relative path starts at the configuration's folder.
+    pub file: Option<PathBuf>,
+    /// How often the list is read again.
+    pub reload: Span,
+    /// The share of absent ids that the filter lets through. A tenth of it costs 0.6 bytes more for each id.
+    pub error_rate: f64,
+    /// How many ids that the filter rules out are tried anyway, per sidecar. "0/s" tries none.
+    pub probe: Rate,
+    /// The longest list that is accepted. Past it, the filter lets everything through.
+    pub max_ids: usize,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self {
+            source: None,
+            file: None,
+            reload: Span::secs(600),
+            error_rate: 0.001,
+            probe: Rate { count: 20, window: Duration::from_secs(1) },
+            max_ids: 20_000_000,
+        }
+    }
+}
+
+impl Filter {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        match (&self.source, &self.file) {
+            (None, None) => {
+                return Err(Invalid::new("source", "a filter needs either `source` or `file`"));
+            }
+            (Some(_), Some(_)) => {
+                return Err(Invalid::new("file", "a filter takes `source` or `file`, not both"));
+            }
+            (Some(source), None) if !is_origin_path(source) => {
+                let cause = "write a path on the origin, such as \"/internal/shop-ids\"";
+                return Err(Invalid::new("source", cause));
+            }
+            _ => {}
+        }
+        if self.reload.0 < Duration::from_millis(100) {
+            return Err(Invalid::new("reload", "must be at least \"100ms\""));
+        }
+        if !(1e-9..=0.5).contains(&self.error_rate) {
+            return Err(Invalid::new("error_rate", "must be between 1e-9 and 0.5, such as 0.001"));
+        }
+        if !(1..=1_000_000_000).contains(&self.max_ids) {
+            return Err(Invalid::new("max_ids", "must be between 1 and 1000000000"));
+        }
+        Ok(())
+    }
+}
+
+fn is_origin_path(text: &str) -> bool {
+    text.starts_with('/') && !text.starts_with("//") && text.parse::<PathAndQuery>().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_senseless_table_names_its_key() {
+        for (table, key) in [
+            ("", "source"),
+            ("source = '/ids'\nfile = 'ids.txt'", "file"),
+            ("source = 'http://api.example.com/ids'", "source"),
+            ("source = '/shop ids'", "source"),
+            ("file = 'ids.txt'\nreload = '0s'", "reload"),
+            ("file = 'ids.txt'\nerror_rate = 0", "error_rate"),
+            ("file = 'ids.txt'\nerror_rate = 1.0", "error_rate"),
+            ("file = 'ids.txt'\nerror_rate = nan", "error_rate"),
+            ("file = 'ids.txt'\nmax_ids = 0", "max_ids"),
+        ] {
+            let filter: Filter = toml::from_str(table).unwrap();
+            assert_eq!(filter.validate().unwrap_err().key, [key], "{table}");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The set of ids itself: gathered as digests, then packed into a Bloom filter of the right size.
+
+use std::hash::{Hash, Hasher};
+
+use super::fault::Fault;
+use crate::policy::id::Id;
+
+/// Digests are held in chunks, because one growing vector would briefly need twice the memory.
+const CHUNK: usize = 64 * 1024;
+
+/// The ids of a list that is still arriving. A Bloom filter can't be sized until it has ended.
+pub struct Digests {
+    chunks: Vec<Vec<Id>>,
+    count: usize,
+    max: usize,
+}
+
+impl Digests {
+    pub fn new(max: usize) -> Self {
+        Self { chunks: Vec::new(), count: 0, max }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn push(&mut self, id: Id) -> Result<(), Fault> {
+        if self.count == self.max {
+            return Err(Fault::TooLong(format!("{} ids, which is `max_ids`", self.max)));
+        }
+        self.count += 1;
+        match self.chunks.last_mut() {
+            Some(chunk) if chunk.len() < CHUNK => chunk.push(id),
+            _ => self.chunks.push(vec![id]),
+        }
+        Ok(())
+    }
+
+    pub fn into_ids(self) -> impl Iterator<Item = Id> {
+        self.chunks.into_iter().flatten()
+    }
+}
+
+/// Hashes the same on every platform and compiler, which a filter shared through Redis needs.
+struct Key(Id);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(&self.0.0.to_le_bytes());
+    }
+}
+
+pub struct Bloom {
+    bits: bloomfilter::Bloom<Key>,
+    count: usize,
+    capacity: usize,
+}
+
+impl Bloom {
+    /// Holds the listed and the learned ids, with a little room for more.
+    pub fn build(listed: Digests, learned: &[Id], error_rate: f64) -> Self {
+        let count = listed.count();
+        let capacity = count + count / 50 + learned.len() + 1000;
+        let seed = std::array::from_fn(|_| fastrand::u8(..));
+        let mut bits = bloomfilter::Bloom::new_for_fp_rate_with_seed(capacity, error_rate, &seed)
+            .expect("only drawing a seed can fail");
+        listed.into_ids().for_each(|id| bits.set(&Key(id)));
+        let mut bloom = Self { bits, count, capacity };
+        learned.iter().for_each(|&id| bloom.insert(id));
+        bloom
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>, count: usize, capacity: usize) -> Option<Self> {
+        let bits = bloomfilter::Bloom::from_bytes(bytes).ok()?;
+        (bits.len() >= 8).then_some(Self { bits, count, capacity })
+    }
+
+    pub fn contains(&self, id: Id) -> bool {
+        self.bits.check(&Key(id))
+    }
+
+    pub fn insert(&mut self, id: Id) {
+        if !self.bits.check_and_set(&Key(id)) {
+            self.count = self.count.saturating_add(1);
+        }
+    }
+
+    /// A tenth over its capacity, a filter lets through about twice its `error_rate`.
+    pub fn is_outgrown(&self) -> bool {
+        self.count.saturating_sub(self.capacity) > self.capacity / 10
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.bits.as_slice()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bloom_of(count: u64, error_rate: f64) -> Bloom {
+        fastrand::seed(1);
+        let mut digests = Digests::new(usize::MAX);
+        (0..count).for_each(|id| digests.push(Id(id)).unwrap());
+        Bloom::build(digests, &[], error_rate)
+    }
+
+    #[test]
+    fn it_holds_every_id_and_keeps_its_error_rate() {
+        let bloom = bloom_of(70_000, 0.01);
+        assert!((0..70_000).all(|id| bloom.contains(Id(id))));
+        let passed = (70_000..120_000).filter(|&id| bloom.contains(Id(id))).count();
+        assert!((300..=550).contains(&passed), "{passed} of 50,000 absent ids passed");
+    }
+
+    #[test]
+    fn only_new_ids_outgrow_it() {
+        let mut bloom = bloom_of(1000, 0.001);
+        (0..5000).for_each(|id| bloom.insert(Id(id % 1000)));
+        assert!(!bloom.is_outgrown());
+        (1000..2300).for_each(|id| bloom.insert(Id(id)));
+        assert!(bloom.is_outgrown());
+    }
+
+    /// If this changes, so must the format version in `share.rs`.
+    #[test]
+    fn its_bytes_are_the_same_in_every_build() {
+        let seed = std::array::from_fn(|index| index as u8);
+        let mut bits = bloomfilter::Bloom::new_with_seed(8, 8, &seed).unwrap();
+        bits.set(&Key(Id(0x0102_0304_0506_0708)));
+        assert_eq!(bits.as_slice()[45..], [2, 0, 3, 0, 2, 0, 2, 0]);
+    }
+}

@@ -1,0 +1,189 @@
+//! Keeps one filter's list current: from another sidecar if one has it, or else from the source.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout_at};
+
+use super::{
+    bloom::{Bloom, Digests},
+    fault::Fault,
+    journal::Journal,
+    schedule::{Attempt, SETTLE, Schedule},
+    share::{Offer, Shelf},
+    source,
+    verdict::{Filter, Snapshot},
+};
+use crate::{origin::Origin, telemetry::filter::Load};
+
+const POLL: Duration = Duration::from_millis(100);
+const MEASURE_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Loader {
+    filter: Arc<Filter>,
+    journal: Arc<Mutex<Journal>>,
+    origin: Arc<ArcSwap<Origin>>,
+    shelf: Option<Shelf>,
+    /// The checksum of the last shared filter that was made or tried here.
+    seen: Option<u128>,
+    last_listed: usize,
+    /// What was last logged as wrong, so that retries don't repeat it.
+    complaint: Option<Load>,
+}
+
+impl Loader {
+    pub fn new(
+        filter: Arc<Filter>,
+        journal: Arc<Mutex<Journal>>,
+        origin: Arc<ArcSwap<Origin>>,
+        shelf: Option<Shelf>,
+    ) -> Self {
+        Self { filter, journal, origin, shelf, seen: None, last_listed: 0, complaint: None }
+    }
+
+    pub async fn run(self) {
+        let filter = self.filter.clone();
+        let measure = async {
+            loop {
+                filter.update_gauges();
+                sleep(MEASURE_EVERY).await;
+            }
+        };
+        tokio::join!(self.load_forever(), measure);
+    }
+
+    async fn load_forever(mut self) {
+        self.until_in_touch().await;
+        self.filter.begin(&self.journal);
+        let mut schedule = Schedule::new(self.filter.settings.reload.0, Instant::now());
+        loop {
+            self.until_due(&schedule).await;
+            self.until_in_touch().await;
+            let began = Instant::now();
+            let attempt = match self.obtain().await {
+                Ok((snapshot, from)) => self.accept(snapshot, from),
+                Err(fault) => self.reject(&fault),
+            };
+            self.filter.update_gauges();
+            schedule.record(attempt, began, Instant::now());
+        }
+    }
+
+    /// A sidecar that is cut off refuses nothing, so it has no use for a list.
+    async fn until_in_touch(&self) {
+        while !self.filter.fleet.is_in_touch(Instant::now()) {
+            sleep(POLL / 4).await;
+        }
+    }
+
+    async fn until_due(&self, schedule: &Schedule) {
+        let filter = &self.filter;
+        loop {
+            let due = schedule.due(filter.doubted(), filter.is_outgrown());
+            if due <= Instant::now() {
+                return;
+            }
+            timeout_at(due.into(), filter.troubled.notified()).await.ok();
+        }
+    }
+
+    async fn obtain(&mut self) -> Result<(Snapshot, Load), Fault> {
+        let began = Instant::now();
+        let doubted = self.filter.doubted();
+        let (mut lease, mut before) = (None, None);
+        while let Some(shelf) = &self.shelf {
+            // The lease comes first, so that a list shared just before its release is seen.
+            let Ok(taken) = shelf.lease().await else { break };
+            lease = taken;
+            let Some((now, offer)) = shelf.look(self.filter.fleet.position()).await else { break };
+            before = Some(now);
+            if let Some(offer) = offer.filter(|offer| self.wants(offer, began, doubted)) {
+                self.seen = Some(offer.checksum());
+                if let Some(snapshot) = shelf.take(offer).await {
+                    return Ok((snapshot, Load::Shared));
+                }
+            }
+            if lease.is_some() || began.elapsed() > source::MAX_TIME {
+                break;
+            }
+            sleep(POLL).await;
+        }
+        let snapshot = self.list().await?;
+        if let (Some(shelf), Some(before)) = (&self.shelf, before) {
+            self.seen = shelf.put(&snapshot, before).await.or(self.seen);
+        }
+        drop(lease);
+        Ok((snapshot, Load::Listed))
+    }
+
+    /// Whether the list is new, and this sidecar has heard of every create that it may lack.
+    fn wants(&self, offer: &Offer, began: Instant, doubted: Option<Instant>) -> bool {
+        self.seen != Some(offer.checksum())
+            && offer.position().has_reached(self.filter.fleet.floor())
+            && offer.asked + self.filter.settings.reload.0 > began
+            && doubted.is_none_or(|doubted| offer.asked >= doubted + SETTLE)
+    }
+
+    async fn list(&self) -> Result<Snapshot, Fault> {
+        let (settings, asked) = (&self.filter.settings, Instant::now());
+        let ids = Digests::new(settings.max_ids);
+        let ids = match (&settings.source, settings.file.clone()) {
+            (Some(path), _) => {
+                source::read_origin(&self.origin.load_full(), &self.filter.name, path, ids).await?
+            }
+            (None, file) => source::read_file(file.unwrap_or_default(), ids).await?,
+        };
+        let learned = self.filter.learned(&self.journal.lock(), asked);
+        let (listed, error_rate) = (ids.count(), settings.error_rate);
+        let bloom = source::off_thread(move || Ok(Bloom::build(ids, &learned, error_rate))).await?;
+        Ok(Snapshot { bloom, listed, asked })
+    }
+
+    fn accept(&mut self, snapshot: Snapshot, from: Load) -> Attempt {
+        let Snapshot { listed, asked, .. } = snapshot;
+        let before = std::mem::replace(&mut self.last_listed, listed);
+        if listed == 0 {
+            return self.distrust(Load::Empty, "it is empty");
+        }
+        if listed * 2 < before {
+            return self
+                .distrust(Load::Shrunk, &format!("it shrank from {before} ids to {listed}"));
+        }
+        if self.complaint.take().is_some() || before == 0 {
+            tracing::info!(filter = self.filter.name, ids = listed, "the id list has loaded");
+        }
+        self.filter.install(snapshot, &self.journal);
+        self.filter.series.count_load(from);
+        Attempt::Loaded { asked }
+    }
+
+    fn reject(&mut self, fault: &Fault) -> Attempt {
+        let cause = fault.to_string();
+        if let Fault::TooLong(_) = fault {
+            self.distrust(fault.label(), &cause);
+            return Attempt::Hopeless;
+        }
+        self.complain(fault.label(), &cause, "the filter stays as it was");
+        if let Fault::Unreachable(_) = fault { Attempt::Unreachable } else { Attempt::Failed }
+    }
+
+    fn distrust(&mut self, label: Load, cause: &str) -> Attempt {
+        self.filter.clear();
+        self.complain(label, cause, "the filter lets everything through");
+        Attempt::Failed
+    }
+
+    fn complain(&mut self, label: Load, cause: &str, effect: &str) {
+        if self.complaint.replace(label) != Some(label) {
+            tracing::warn!(
+                filter = self.filter.name,
+                "the id list is not used and {effect}: {cause}"
+            );
+        }
+        self.filter.series.count_load(label);
+    }
+}

@@ -1,0 +1,122 @@
+//! Bloom filters of the ids that exist.
+//!
+//! `verdict.rs` judges ids, and `loader.rs` keeps a filter's list current.
+
+mod bloom;
+mod fault;
+mod journal;
+mod link;
+mod list;
+mod loader;
+mod schedule;
+mod share;
+mod source;
+mod verdict;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use arc_swap::ArcSwap;
+use parking_lot::{Mutex, RwLock};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::verdict::{Filter, Verdict};
+use self::{journal::Journal, loader::Loader, share::Shelf};
+use crate::{
+    config::filter::Filter as Settings,
+    fleet::{Fleet, Notice},
+    origin::Origin,
+    redis::Redis,
+    telemetry::filter::FilterMetrics,
+};
+
+/// The filters of the current configuration.
+pub struct Filters {
+    fleet: Arc<Fleet>,
+    redis: Option<Arc<Redis>>,
+    metrics: FilterMetrics,
+    journal: Arc<Mutex<Journal>>,
+    running: Arc<RwLock<BTreeMap<String, Running>>>,
+}
+
+struct Running {
+    filter: Arc<Filter>,
+    origin: Arc<ArcSwap<Origin>>,
+    _loader: AbortOnDropHandle<()>,
+}
+
+impl Drop for Running {
+    /// A request under way may still hold the filter, which hears of no more creates.
+    fn drop(&mut self) {
+        self.filter.clear();
+    }
+}
+
+impl Filters {
+    /// To be called before the fleet follows the log, so that no create goes unheard.
+    pub fn new(fleet: Arc<Fleet>, redis: Option<Arc<Redis>>, metrics: FilterMetrics) -> Self {
+        let filters =
+            Self { fleet, redis, metrics, journal: Arc::default(), running: Arc::default() };
+        let (journal, running) = (filters.journal.clone(), Arc::downgrade(&filters.running));
+        filters.fleet.observe(Box::new(move |notice| hear(notice, &journal, &running)));
+        filters
+    }
+
+    /// Starts to load the filters that are new or changed. The others keep their contents.
+    pub fn configure(&self, tables: &BTreeMap<String, Settings>, origin: &Arc<Origin>) {
+        let mut running = self.running.write();
+        running.retain(|name, Running { filter, .. }| {
+            let is_kept = tables.get(name) == Some(&filter.settings);
+            if !is_kept {
+                self.metrics.forget(name);
+            }
+            is_kept
+        });
+        for (name, settings) in tables {
+            match running.get(name) {
+                Some(kept) => kept.origin.store(origin.clone()),
+                None => drop(running.insert(name.clone(), self.start(name, settings, origin))),
+            }
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Filter>> {
+        self.running.read().get(name).map(|running| running.filter.clone())
+    }
+
+    fn start(&self, name: &str, settings: &Settings, origin: &Arc<Origin>) -> Running {
+        let series = self.metrics.series(name);
+        let filter = Arc::new(Filter::new(name, settings.clone(), self.fleet.clone(), series));
+        let origin = Arc::new(ArcSwap::new(origin.clone()));
+        // A file is each sidecar's own, and costs the origin nothing.
+        let redis = self.redis.clone().filter(|_| settings.source.is_some());
+        let shelf = redis.map(|redis| Shelf::new(redis, name, settings));
+        let loader = Loader::new(filter.clone(), self.journal.clone(), origin.clone(), shelf);
+        Running { filter, origin, _loader: AbortOnDropHandle::new(tokio::spawn(loader.run())) }
+    }
+}
+
+fn hear(
+    notice: &Notice,
+    journal: &Mutex<Journal>,
+    running: &Weak<RwLock<BTreeMap<String, Running>>>,
+) {
+    let Some(running) = running.upgrade() else { return };
+    // The journal comes first: a list that is swapped in meanwhile gets the create from there.
+    match *notice {
+        Notice::Learned(key, id) => journal.lock().record(key, Some(id), Instant::now()),
+        Notice::Doubt(key) => journal.lock().record(key, None, Instant::now()),
+        Notice::Gap => journal.lock().record_gap(Instant::now()),
+    }
+    for Running { filter, .. } in running.read().values() {
+        match *notice {
+            Notice::Learned(key, id) if key == filter.key => filter.learn(id),
+            Notice::Doubt(key) if key == filter.key => filter.doubt("a create's id is unknown"),
+            Notice::Gap => filter.doubt("events of the fleet were missed"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! When a filter's next list is due.
+
+use std::time::{Duration, Instant};
+
+/// A list settles a doubt only if it was asked for this much later, because sources lag.
+pub const SETTLE: Duration = Duration::from_millis(500);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// An origin that starts after its sidecar should be found soon, and a refused connection is cheap.
+const MAX_PAUSE_UNREACHABLE: Duration = Duration::from_secs(2);
+
+/// How an attempt to load ended.
+#[derive(Clone, Copy)]
+pub enum Attempt {
+    Loaded {
+        asked: Instant,
+    },
+    Unreachable,
+    Failed,
+    /// Trying again soon would only cost the source.
+    Hopeless,
+}
+
+pub struct Schedule {
+    period: Duration,
+    regular: Instant,
+    /// No list is asked for before this.
+    rested: Instant,
+    /// Recent attempts that came before their regular time. Each doubles the pause.
+    early: u32,
+}
+
+impl Schedule {
+    pub fn new(period: Duration, now: Instant) -> Self {
+        Self { period, regular: now, rested: now, early: 0 }
+    }
+
+    pub fn due(&self, doubted: Option<Instant>, is_outgrown: bool) -> Instant {
+        // Twice, so that the list also suits sidecars that heard of the doubt a little later.
+        let settled = doubted.map(|doubted| doubted + SETTLE * 2);
+        let early = settled.or(is_outgrown.then_some(self.rested));
+        early.map_or(self.regular, |early| early.min(self.regular)).max(self.rested)
+    }
+
+    pub fn record(&mut self, attempt: Attempt, began: Instant, now: Instant) {
+        let was_calm = began >= self.rested + MAX_PAUSE;
+        let is_retry = !matches!(attempt, Attempt::Loaded { .. });
+        self.early = match !was_calm && (is_retry || began < self.regular) {
+            true => (self.early + 1).min(16),
+            false => 0,
+        };
+        let doubling = (FIRST_PAUSE * (1 << self.early.saturating_sub(1))).min(MAX_PAUSE);
+        // Early reloads may keep the source busy a tenth of the time.
+        let pause = doubling.max((now - began) * 9).min(self.period);
+        let (pause, regular) = match attempt {
+            Attempt::Loaded { asked } => (pause, asked + self.period),
+            Attempt::Unreachable => (pause.min(MAX_PAUSE_UNREACHABLE), now),
+            Attempt::Failed => (pause.min(MAX_PAUSE), now),
+            Attempt::Hopeless => (self.period, now),
+        };
+        (self.rested, self.regular) = (now + pause, regular);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PERIOD: Duration = Duration::from_secs(600);
+
+    /// The milliseconds between attempts that each take `took`.
+    fn pauses(attempt: fn(Instant) -> Attempt, took: u64, is_outgrown: bool) -> Vec<u128> {
+        let mut began = Instant::now();
+        let mut schedule = Schedule::new(PERIOD, began);
+        let next = |_| {
+            let ended = began + Duration::from_millis(took);
+            schedule.record(attempt(began), began, ended);
+            began = schedule.due(None, is_outgrown);
+            (began - ended).as_millis()
+        };
+        (0..10).map(next).collect()
+    }
+
+    #[test]
+    fn failures_back_off_but_an_absent_origin_is_found_soon() {
+        let failed = [250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 60_000, 60_000];
+        assert_eq!(pauses(|_| Attempt::Failed, 0, false), failed);
+        assert_eq!(pauses(|_| Attempt::Unreachable, 0, false)[2..6], [1000, 2000, 2000, 2000]);
+        assert_eq!(pauses(|_| Attempt::Hopeless, 0, false), [600_000; 10]);
+    }
+
+    #[test]
+    fn early_reloads_are_paced_by_their_number_and_their_cost() {
+        let loaded = |asked| Attempt::Loaded { asked };
+        assert_eq!(pauses(loaded, 0, false), [600_000; 10]);
+        assert_eq!(pauses(loaded, 0, true)[..5], [250, 250, 500, 1000, 2000]);
+        assert_eq!(pauses(loaded, 10_000, true), [90_000; 10]);
+    }
+
+    #[test]
+    fn a_doubt_waits_for_the_source_to_catch_up() {
+        let start = Instant::now();
+        let mut schedule = Schedule::new(PERIOD, start);
+        schedule.record(Attempt::Loaded { asked: start }, start, start);
+        let doubted = start + PERIOD / 2;
+        assert_eq!(schedule.due(Some(doubted), false), doubted + Duration::from_secs(1));
+        assert_eq!(schedule.due(Some(start + PERIOD), false), start + PERIOD);
+    }
+}

@@ -1,0 +1,170 @@
+//! Passes a built filter through Redis, so that a fleet asks the source for one list, not one each.
+//!
+//! Whatever is missing or doubtful here only makes a sidecar ask the source itself.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{bloom::Bloom, verdict::Snapshot};
+use crate::{
+    config::filter::Filter as Settings,
+    fleet::{Lease, Position},
+    policy::digest::Digest,
+    redis::{Error, Lane, Redis, Script},
+};
+
+static LOOK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("look.lua")));
+
+/// Part of the keys, as is the release: sidecars that might hash ids differently share nothing.
+const FORMAT: u64 = 1;
+/// Small enough not to hold up the calls behind it.
+const CHUNK: usize = 256 * 1024;
+/// How long a filter outlives its reload period, for the sidecars that are still downloading it.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// The place of one filter in Redis. Each list overwrites the last.
+pub struct Shelf {
+    redis: Arc<Redis>,
+    name: u128,
+    lifetime: Duration,
+}
+
+/// A place in the log and a time on Redis's clock, so that no two sidecars' clocks are compared.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Moment {
+    epoch: u64,
+    seq: u64,
+    millis: u64,
+}
+
+/// Describes the filter in the chunks.
+#[derive(Serialize, Deserialize)]
+struct Label {
+    /// Just before the list was asked for.
+    before: Moment,
+    listed: usize,
+    count: usize,
+    capacity: usize,
+    chunks: usize,
+    checksum: u128,
+}
+
+/// A filter on the shelf, not yet downloaded.
+pub struct Offer {
+    label: Label,
+    pub asked: Instant,
+}
+
+impl Offer {
+    pub fn position(&self) -> Position {
+        Position { epoch: self.label.before.epoch, seq: self.label.before.seq }
+    }
+
+    /// Differs for every build, since each has its own seed.
+    pub fn checksum(&self) -> u128 {
+        self.label.checksum
+    }
+}
+
+impl Shelf {
+    pub fn new(redis: Arc<Redis>, name: &str, settings: &Settings) -> Self {
+        let name = Digest::new(b'b')
+            .number(FORMAT)
+            .field(env!("CARGO_PKG_VERSION"))
+            .field(name)
+            .field(settings.source.as_deref().unwrap_or_default())
+            .number(settings.error_rate.to_bits())
+            .number(settings.max_ids as u64)
+            .wide();
+        Self { redis, name, lifetime: settings.reload.0 + GRACE }
+    }
+
+    /// The right to ask the source.
+    pub async fn lease(&self) -> Result<Option<Lease>, Error> {
+        Lease::try_take(&self.redis, self.key("lease")).await
+    }
+
+    /// Where the fleet stands now, and the filter that is on the shelf.
+    pub async fn look(&self, position: Position) -> Option<(Moment, Option<Offer>)> {
+        let (key, sent) = (self.key("label"), Instant::now());
+        let (millis, label): (u64, Option<Vec<u8>>) =
+            self.redis.run(Lane::Data, "filter", &LOOK, &[&key], None::<u8>).await.ok()?;
+        let offer = label.and_then(|label| {
+            let label: Label = serde_json::from_slice(&label).ok()?;
+            let age = Duration::from_millis(millis.checked_sub(label.before.millis)?);
+            Some(Offer { label, asked: sent.checked_sub(age)? })
+        });
+        Some((Moment { epoch: position.epoch, seq: position.seq, millis }, offer))
+    }
+
+    pub async fn take(&self, Offer { label, asked }: Offer) -> Option<Snapshot> {
+        let (mut bytes, mut hasher) = (Vec::new(), label.hasher());
+        bytes.try_reserve_exact(label.chunks.checked_mul(CHUNK)?).ok()?;
+        for index in 0..label.chunks {
+            let chunk: Option<Vec<u8>> =
+                self.query(::redis::cmd("GET").arg(self.key(index))).await?;
+            hasher.update(chunk.as_ref()?);
+            bytes.extend(chunk?);
+        }
+        bytes.shrink_to_fit();
+        if checksum(&hasher) != label.checksum {
+            return None;
+        }
+        let bloom = Bloom::from_bytes(bytes, label.count, label.capacity)?;
+        Some(Snapshot { bloom, listed: label.listed, asked })
+    }
+
+    /// Returns the checksum, if Redis took it all.
+    pub async fn put(&self, snapshot: &Snapshot, before: Moment) -> Option<u128> {
+        let chunks = snapshot.bloom.bytes().chunks(CHUNK);
+        let mut label = Label {
+            before,
+            listed: snapshot.listed,
+            count: snapshot.bloom.count(),
+            capacity: snapshot.bloom.capacity(),
+            chunks: chunks.len(),
+            checksum: 0,
+        };
+        let mut hasher = label.hasher();
+        for (index, chunk) in chunks.enumerate() {
+            hasher.update(chunk);
+            self.set(self.key(index), chunk).await?;
+        }
+        label.checksum = checksum(&hasher);
+        self.set(self.key("label"), &serde_json::to_vec(&label).ok()?).await?;
+        Some(label.checksum)
+    }
+
+    async fn set(&self, key: String, value: &[u8]) -> Option<()> {
+        let millis = self.lifetime.as_millis() as u64;
+        self.query(::redis::cmd("SET").arg((key, value, "PX", millis))).await
+    }
+
+    async fn query<T: ::redis::FromRedisValue>(&self, command: &::redis::Cmd) -> Option<T> {
+        self.redis.query(Lane::Data, "filter", command).await.ok()
+    }
+
+    fn key(&self, part: impl std::fmt::Display) -> String {
+        self.redis.key(format_args!("filter:{:032x}:{part}", self.name))
+    }
+}
+
+impl Label {
+    /// The checksum covers the label too.
+    fn hasher(&self) -> blake3::Hasher {
+        let Self { before: Moment { epoch, seq, millis }, listed, count, capacity, .. } = self;
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(format!("{epoch} {seq} {millis} {listed} {count} {capacity} ").as_bytes());
+        hasher
+    }
+}
+
+fn checksum(hasher: &blake3::Hasher) -> u128 {
+    let mut bytes = [0; 16];
+    hasher.finalize_xof().fill(&mut bytes);
+    u128::from_le_bytes(bytes)
+}

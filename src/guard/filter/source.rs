@@ -1,0 +1,159 @@
+//! Fetches a list from the origin or a file. It is parsed on another thread as it arrives.
+
+use std::{
+    collections::HashSet,
+    error::Error,
+    fs::{self, File},
+    io::{self, Read},
+    path::PathBuf,
+    time::Duration,
+};
+
+use bytes::{Buf, Bytes};
+use http::{
+    Request, Response, StatusCode,
+    header::{ACCEPT, ACCEPT_ENCODING},
+};
+use http_body_util::BodyExt;
+use tokio::{sync::mpsc, time::timeout};
+
+use super::{
+    bloom::Digests,
+    fault::Fault,
+    link,
+    list::{self, Format},
+};
+use crate::origin::{Body, Lane, Origin, OriginError, Unframed};
+
+/// For all the pages of a list together.
+pub const MAX_TIME: Duration = Duration::from_secs(600);
+const MAX_SILENCE: Duration = Duration::from_secs(30);
+const MAX_PAGES: usize = 200_000;
+/// Some APIs link to a next page for ever.
+const MAX_EMPTY_PAGES: usize = 100;
+
+pub async fn read_file(path: PathBuf, mut ids: Digests) -> Result<Digests, Fault> {
+    off_thread(move || {
+        let unreachable = |error| Fault::Unreachable(format!("{path:?}: {error}"));
+        let before = fs::metadata(&path).map_err(unreachable)?;
+        if !before.is_file() {
+            return Err(Fault::Unreachable(format!("{path:?} is not a file")));
+        }
+        list::read(File::open(&path).map_err(unreachable)?, &mut ids)?;
+        let after = fs::metadata(&path).map_err(unreachable)?;
+        if (before.len(), before.modified().ok()) != (after.len(), after.modified().ok()) {
+            return Err(Fault::CutShort("the file changed while it was read".into()));
+        }
+        Ok(ids)
+    })
+    .await
+}
+
+pub async fn read_origin(
+    origin: &Origin,
+    filter: &str,
+    path: &str,
+    ids: Digests,
+) -> Result<Digests, Fault> {
+    let lane = origin.lane(&format!("filter {filter}"), None, None);
+    timeout(MAX_TIME, read_pages(origin, &lane, path.to_owned(), ids))
+        .await
+        .map_err(|_| Fault::CutShort(format!("it took longer than {MAX_TIME:?}")))?
+}
+
+async fn read_pages(
+    origin: &Origin,
+    lane: &Lane,
+    mut path: String,
+    mut ids: Digests,
+) -> Result<Digests, Fault> {
+    let mut seen = HashSet::new();
+    let mut empty_pages = 0;
+    for _ in 0..MAX_PAGES {
+        if !seen.insert(blake3::hash(path.as_bytes())) {
+            return Err(Fault::Malformed("its pages link in a loop".into()));
+        }
+        let page = get(origin, lane, &path).await?;
+        let next = link::next_page(page.headers(), &path)?;
+        let before = ids.count();
+        ids = read_page(page, ids).await?;
+        let Some(next) = next else { return Ok(ids) };
+        path = next;
+        empty_pages = if ids.count() == before { empty_pages + 1 } else { 0 };
+        if empty_pages > MAX_EMPTY_PAGES {
+            return Err(Fault::TooLong(format!("{MAX_EMPTY_PAGES} empty pages in a row")));
+        }
+    }
+    Err(Fault::TooLong(format!("{MAX_PAGES} pages")))
+}
+
+async fn get(origin: &Origin, lane: &Lane, path: &str) -> Result<Response<Body>, Fault> {
+    let request = Request::get(path)
+        .header(ACCEPT, "application/json, text/plain, */*;q=0.1")
+        .header(ACCEPT_ENCODING, "identity")
+        .body(Body::empty())
+        .map_err(|_| Fault::Malformed("its next page is no path".into()))?;
+    let page = origin.call(lane, request).await.map_err(|error| match error {
+        OriginError::Unreachable(cause) => Fault::Unreachable(cause.to_string()),
+        error => Fault::CutShort(error.to_string()),
+    })?;
+    match page.status() {
+        StatusCode::OK | StatusCode::NO_CONTENT => Ok(page),
+        status => Err(Fault::Status(status)),
+    }
+}
+
+async fn read_page(page: Response<Body>, mut ids: Digests) -> Result<Digests, Fault> {
+    let is_framed = page.extensions().get::<Unframed>().is_none();
+    let (sender, receiver) = mpsc::channel(4);
+    let parse = off_thread(move || {
+        let format = list::read(Arriving { receiver, chunk: Bytes::new() }, &mut ids)?;
+        if format == Format::Lines && !is_framed {
+            return Err(Fault::Unframed);
+        }
+        Ok(ids)
+    });
+    // A broken body ends the join at once, before the parser can take it for the list's end.
+    let ((), ids) = tokio::try_join!(forward(page.into_body(), sender), parse)?;
+    Ok(ids)
+}
+
+async fn forward(mut body: Body, parser: mpsc::Sender<Bytes>) -> Result<(), Fault> {
+    let silent = |_| Fault::CutShort(format!("nothing came for {MAX_SILENCE:?}"));
+    while let Some(frame) = timeout(MAX_SILENCE, body.frame()).await.map_err(silent)? {
+        let frame = frame.map_err(|error| Fault::CutShort(root_cause(&*error)))?;
+        if let Ok(chunk) = frame.into_data()
+            && parser.send(chunk).await.is_err()
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// A body, as a blocking thread reads it.
+struct Arriving {
+    receiver: mpsc::Receiver<Bytes>,
+    chunk: Bytes,
+}
+
+impl Read for Arriving {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.is_empty() {
+            let Some(chunk) = self.receiver.blocking_recv() else { return Ok(0) };
+            self.chunk = chunk;
+        }
+        (&mut self.chunk).reader().read(buffer)
+    }
+}
+
+/// Keeps long work from the runtime, which often has one thread.
+pub async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::CutShort(error.to_string()))?
+}

@@ -1,0 +1,231 @@
+//! One filter: what it holds, whether that is known to be complete, and its verdict on an id.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::StatusCode;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+
+use super::{bloom::Bloom, journal::Journal, schedule::SETTLE};
+use crate::{
+    config::filter::Filter as Settings,
+    fleet::Fleet,
+    guard::window::Window,
+    policy::{
+        change::Change,
+        id::{FilterKey, Id},
+    },
+    telemetry::filter::FilterSeries,
+};
+
+/// Learned ids are added to lists for one reload period, and at least this long.
+const MIN_LAG: Duration = Duration::from_secs(60);
+/// Probes that find more rows than this in a minute show that the list is incomplete.
+const FINDS_A_MINUTE: u32 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The id probably exists.
+    Listed,
+    /// The filter isn't known to be complete, so it lets everything through.
+    Open,
+    /// The id is ruled out, and is tried anyway.
+    Probe,
+    Refused,
+}
+
+/// A list of ids, as a Bloom filter.
+pub(super) struct Snapshot {
+    pub bloom: Bloom,
+    /// How many of its ids the source listed.
+    pub listed: usize,
+    pub asked: Instant,
+}
+
+#[derive(Default)]
+struct State {
+    snapshot: Option<Snapshot>,
+    /// The last time that an id may have come to exist unheard, unless the snapshot settles it.
+    doubted: Option<Instant>,
+    finds: Window,
+}
+
+impl State {
+    fn complete(&self) -> Option<&Bloom> {
+        self.snapshot.as_ref().filter(|_| self.doubted.is_none()).map(|snapshot| &snapshot.bloom)
+    }
+}
+
+pub struct Filter {
+    pub(super) name: String,
+    pub(super) key: FilterKey,
+    pub(super) settings: Settings,
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) series: FilterSeries,
+    /// Wakes the loader when a reload may be due early.
+    pub(super) troubled: Notify,
+    state: RwLock<State>,
+    probes: Mutex<Window>,
+}
+
+impl Filter {
+    /// Judges an id for a request that `arrived` then, and counts the verdict.
+    pub fn admit(&self, id: Id, arrived: Instant) -> Verdict {
+        let rate = self.settings.probe;
+        let probe = || self.probes.lock().take(rate.count, rate.window, arrived).is_ok();
+        let verdict = self.judge(id, arrived, probe);
+        match verdict {
+            Verdict::Listed => self.series.listed.inc(),
+            Verdict::Open => self.series.open.inc(),
+            Verdict::Probe => self.series.probe.inc(),
+            Verdict::Refused => self.series.refused.inc(),
+        }
+        verdict
+    }
+
+    /// What `admit` would say. Nothing is counted or spent.
+    pub fn peek(&self, id: Id, arrived: Instant) -> Verdict {
+        let count = self.settings.probe.count;
+        self.judge(id, arrived, || count > 0 && self.probes.lock().wait(count, arrived).is_none())
+    }
+
+    /// Learns from what the origin answered for an id that was let through.
+    pub fn observe(&self, id: Id, verdict: Verdict, status: StatusCode) {
+        match (verdict, status.as_u16()) {
+            (Verdict::Listed, 404 | 410) => self.series.false_positives.inc(),
+            (Verdict::Probe, 200..=299 | 304) => self.found(id),
+            _ => {}
+        }
+    }
+
+    fn judge(&self, id: Id, arrived: Instant, probe: impl FnOnce() -> bool) -> Verdict {
+        // In this order: a sidecar that is in touch has already heard of every answered create.
+        if !self.fleet.is_in_touch(arrived) {
+            return Verdict::Open;
+        }
+        let is_listed = self.state.read().complete().map(|bloom| bloom.contains(id));
+        match is_listed {
+            None => Verdict::Open,
+            Some(true) => Verdict::Listed,
+            Some(false) if probe() => Verdict::Probe,
+            Some(false) => Verdict::Refused,
+        }
+    }
+
+    fn found(&self, id: Id) {
+        let is_one_too_many = {
+            let mut state = self.state.write();
+            if state.snapshot.as_ref().is_some_and(|snapshot| snapshot.bloom.contains(id)) {
+                return;
+            }
+            state.finds.take(FINDS_A_MINUTE, Duration::from_secs(60), Instant::now()).is_err()
+        };
+        self.series.probes_found.inc();
+        self.fleet.announce(Change::default().learn(self.key, id));
+        if is_one_too_many {
+            self.doubt("probes keep finding rows that the source didn't list");
+        }
+    }
+}
+
+/// What the fleet and the loader do to a filter.
+impl Filter {
+    pub(super) fn new(
+        name: &str,
+        settings: Settings,
+        fleet: Arc<Fleet>,
+        series: FilterSeries,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            key: FilterKey::of(name),
+            settings,
+            fleet,
+            series,
+            troubled: Notify::new(),
+            state: RwLock::default(),
+            probes: Mutex::default(),
+        }
+    }
+
+    pub(super) fn learn(&self, id: Id) {
+        if let Some(Snapshot { bloom, .. }) = &mut self.state.write().snapshot {
+            bloom.insert(id);
+            if bloom.is_outgrown() {
+                self.troubled.notify_one();
+            }
+        }
+    }
+
+    /// Lets everything through until a later list has loaded.
+    pub(super) fn doubt(&self, cause: &str) {
+        let mut state = self.state.write();
+        if state.complete().is_some() {
+            tracing::info!(filter = self.name, "the filter is open until it has reloaded: {cause}");
+        }
+        state.doubted = Some(Instant::now());
+        self.series.ready.set(0);
+        self.troubled.notify_one();
+    }
+
+    /// Before the first load, the journal and the log's floor tell all that was missed.
+    pub(super) fn begin(&self, journal: &Mutex<Journal>) {
+        let journal = journal.lock();
+        self.state.write().doubted = journal.last_doubt(self.key);
+    }
+
+    /// Swaps the snapshot in, with the ids that it may have missed.
+    pub(super) fn install(&self, mut snapshot: Snapshot, journal: &Mutex<Journal>) {
+        // Held to the end, so that each create is either replayed here or learned afterwards.
+        let journal = journal.lock();
+        for id in self.learned(&journal, snapshot.asked) {
+            snapshot.bloom.insert(id);
+        }
+        let mut state = self.state.write();
+        let doubted = state.doubted.max(journal.last_doubt(self.key));
+        let doubted = doubted.filter(|&doubted| snapshot.asked < doubted + SETTLE);
+        *state = State { snapshot: Some(snapshot), doubted, finds: Window::default() };
+    }
+
+    /// Lets everything through, and frees the snapshot.
+    pub(super) fn clear(&self) {
+        self.state.write().snapshot = None;
+    }
+
+    /// The learned ids that a list which was `asked` for then may lack.
+    pub(super) fn learned(&self, journal: &Journal, asked: Instant) -> Vec<Id> {
+        // A file may have been exported at any time.
+        let lag = match self.settings.file {
+            Some(_) => Duration::MAX,
+            None => self.settings.reload.0.max(MIN_LAG),
+        };
+        journal.ids(self.key, asked, lag)
+    }
+
+    pub(super) fn doubted(&self) -> Option<Instant> {
+        self.state.read().doubted
+    }
+
+    pub(super) fn is_outgrown(&self) -> bool {
+        self.state.read().snapshot.as_ref().is_some_and(|snapshot| snapshot.bloom.is_outgrown())
+    }
+
+    pub(super) fn update_gauges(&self) {
+        let series = &self.series;
+        let is_in_touch = self.fleet.is_in_touch(Instant::now());
+        let state = self.state.read();
+        let snapshot = state.snapshot.as_ref();
+        series.ready.set((is_in_touch && state.complete().is_some()).into());
+        series.ids.set(snapshot.map_or(0, |snapshot| snapshot.bloom.count() as i64));
+        series.bytes.set(snapshot.map_or(0, |snapshot| snapshot.bloom.bytes().len() as i64));
+        series.age.set(snapshot.map_or(0, |snapshot| snapshot.asked.elapsed().as_secs() as i64));
+
+        let passed = series.false_positives.get();
+        let ruled_out = series.refused.get() + series.probe.get();
+        let absent = passed + ruled_out.saturating_sub(series.probes_found.get());
+        series.false_positive_ratio.set(passed as f64 / absent.max(1) as f64);
+    }
+}

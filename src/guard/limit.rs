@@ -1,0 +1,61 @@
+//! Rate limits: counted in Redis for the fleet, and in this process while there is no Redis.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
+
+use moka::{policy::EvictionPolicy, sync::Cache};
+use parking_lot::Mutex;
+
+use super::window::Window;
+use crate::redis::{Lane, Redis, Script};
+
+static COUNT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("limit.lua")));
+
+/// Past this, the client that was seen longest ago is forgotten.
+const CLIENTS_IN_PROCESS: u64 = 50_000;
+const HASHES: u128 = 1024;
+/// Past this, further clients are counted in each process.
+const CLIENTS_PER_HASH: u32 = 256;
+
+pub struct Limits {
+    redis: Option<Arc<Redis>>,
+    /// Follows Redis while it answers, so that an outage gives nobody a new allowance.
+    windows: Cache<(u128, Duration), Arc<Mutex<Window>>>,
+}
+
+impl Limits {
+    pub fn new(redis: Option<Arc<Redis>>) -> Self {
+        let windows = Cache::builder()
+            .max_capacity(CLIENTS_IN_PROCESS)
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
+        Self { redis, windows }
+    }
+
+    /// Counts a request of the client that `bucket` stands for. The error is how long it must wait.
+    pub async fn take(&self, bucket: u128, count: u32, window: Duration) -> Result<(), Duration> {
+        let local = self.windows.get_with((bucket, window), Arc::default);
+        let asked = Instant::now();
+        if let Some(wait) = local.lock().wait(count, asked) {
+            return Err(wait);
+        }
+        let Some((used, left)) = self.count_in_redis(bucket, window).await else {
+            return local.lock().take(count, window, Instant::now());
+        };
+        local.lock().follow(used, asked + left, Instant::now());
+        if used <= count { Ok(()) } else { Err(left) }
+    }
+
+    /// The requests in the client's window, this one included, and what is left of the window.
+    async fn count_in_redis(&self, bucket: u128, window: Duration) -> Option<(u32, Duration)> {
+        let redis = self.redis.as_ref()?;
+        let key = redis.key(format_args!("limit:{}", bucket % HASHES));
+        let millis = window.as_millis() as u64;
+        let args = (format!("{bucket:x}/{millis}"), millis, CLIENTS_PER_HASH);
+        let counted: Option<_> =
+            redis.run(Lane::Data, "limit", &COUNT, &[&key], args).await.ok()?;
+        counted.map(|(used, left)| (used, Duration::from_millis(left).min(window)))
+    }
+}

@@ -1,0 +1,5 @@
+//! What may turn a request away before it costs the origin anything.
+
+pub mod filter;
+pub mod limit;
+mod window;
