@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use ::redis::{FromRedisValue, cluster_routing::Slot, cmd};
 use anyhow::Context;
 use arc_swap::ArcSwap;
-use tokio::sync::{Mutex, Notify};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::{Instant, sleep, timeout_at},
+};
 
 use super::{
     Error, Lane,
@@ -16,9 +19,11 @@ use super::{
 };
 use crate::config::redis::{Address, Location, Topology};
 
-/// How often to ask while all is well. After a planned failover the old primary goes on taking
-/// writes for some seconds, and only Sentinel knows better.
-const RECHECK: Duration = Duration::from_secs(1);
+/// After a planned failover the old primary takes writes for some seconds more, and only Sentinel
+/// knows better. Asking this often moves the whole fleet within a writer's window.
+const ASK_SENTINEL: Duration = Duration::from_millis(100);
+/// A Cluster node says by itself when it has lost a slot.
+const ASK_CLUSTER: Duration = Duration::from_secs(2);
 
 pub struct Directory {
     location: Location,
@@ -95,14 +100,17 @@ impl Directory {
     }
 
     pub async fn watch(self: Arc<Self>) {
-        if self.location.topology == Topology::Node {
-            return;
-        }
+        let period = match self.location.topology {
+            Topology::Node => return,
+            Topology::Sentinel { .. } => ASK_SENTINEL,
+            Topology::Cluster => ASK_CLUSTER,
+        };
         loop {
             self.refresh().await;
-            tokio::time::sleep(RETRY).await;
+            let due = Instant::now() + period;
+            sleep(period.min(RETRY)).await;
             if self.is_connected() {
-                _ = tokio::time::timeout(RECHECK - RETRY, self.moved.notified()).await;
+                _ = timeout_at(due, self.moved.notified()).await;
             } else {
                 // This informant may be the one that is behind.
                 self.informant.lock().await.current = None;
