@@ -1,0 +1,2 @@
+std = "luajit"
+globals = { "wrk", "init", "request", "done" }

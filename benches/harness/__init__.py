@@ -1,0 +1,1 @@
+"""Starts servers, drives load and reports. The benchmarks themselves are in `suites`."""

@@ -1,0 +1,52 @@
+"""One keep-alive HTTP connection, for warming, checking and slow traffic."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPMessage
+
+from harness.lab import LOOPBACK, require
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    headers: HTTPMessage
+    body: bytes
+
+
+class Client:
+    def __init__(self, port: int) -> None:
+        self._connection = HTTPConnection(LOOPBACK, port, timeout=30)
+        self._connection.connect()
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Answer:
+        # Sends only what wrk would, since an added header could change the cache key.
+        self._connection.putrequest(method, path, skip_accept_encoding=True)
+        for name, value in (headers or {}).items():
+            self._connection.putheader(name, value)
+        if body is not None:
+            self._connection.putheader("Content-Length", str(len(body)))
+        self._connection.endheaders(body)
+        response = self._connection.getresponse()
+        return Answer(response.status, response.headers, response.read())
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def get(port: int, path: str) -> Answer:
+    with closing(Client(port)) as client:
+        return client.send("GET", path)
+
+
+def get_text(port: int, path: str) -> str:
+    answer = get(port, path)
+    require(answer.status == 200, f"GET {path} gave {answer.status}")
+    return answer.body.decode()

@@ -1,0 +1,88 @@
+"""The cost of a hit at ten times the size."""
+
+import json
+from contextlib import closing
+
+from harness import seawall
+from harness.client import Client
+from harness.contest import CPU, Entrant, contest
+from harness.lab import Lab, require
+from harness.origins import FastOrigin
+from harness.paced import steady_writes
+from harness.row import Result, at_most, row
+from harness.wrk import Load, numbered
+
+NEARLY_FLAT = 1.2
+
+
+@row("scale-routes", "Routes")
+def routes(lab: Lab) -> Result:
+    """1,000 keys, spread over all the routes."""
+    origin = FastOrigin(lab)
+
+    def entrant(count: int) -> Entrant:
+        toml = "".join(seawall.route(f"/api/kind{n}/{{id}}") for n in range(count))
+        load = Load([f"/api/kind{n % count}/{n}" for n in range(1000)])
+        return Entrant(seawall.start(lab, origin, toml), load, label=f"{count} routes")
+
+    return compare(lab, origin, entrant(50), entrant(500))
+
+
+@row("scale-entries", "Entries")
+def entries(lab: Lab) -> Result:
+    """Every entry is requested in turn, so the larger set also outgrows the processor's caches."""
+    origin = FastOrigin(lab)
+
+    def entrant(count: int) -> Entrant:
+        sidecar = seawall.start(lab, origin, seawall.ITEMS)
+        return Entrant(sidecar, Load(numbered("/items/", count)), label=f"{count:,} entries")
+
+    return compare(lab, origin, entrant(1000), entrant(10_000))
+
+
+@row("scale-tags", "Tags")
+def tags(lab: Lab) -> Result:
+    """Each of 1,000 entries has its own tags, and as many other tags have been purged. 50 writes
+    a second keep the log moving, so that entries have to be checked against it again.
+    """
+    origin = FastOrigin(lab)
+
+    def entrant(each: int) -> Entrant:
+        templates = json.dumps([f"tag{n}:{{id}}" for n in range(each)])
+        sidecar = seawall.start(lab, origin, seawall.route("/items/{id}", f"tags = {templates}"))
+        purge_tags(sidecar, numbered("other:", each * 1000))
+        return Entrant(
+            sidecar,
+            Load(numbered("/items/", 1000)),
+            label=f"{each} tags an entry",
+            meanwhile=lambda: steady_writes(sidecar.port, 50),
+        )
+
+    return compare(lab, origin, entrant(2), entrant(20))
+
+
+@row("scale-connections", "Connections")
+def connections(lab: Lab) -> Result:
+    """1,000 keys, with every connection busy."""
+    origin = FastOrigin(lab)
+    sidecar = seawall.start(lab, origin, seawall.ITEMS)
+
+    def entrant(count: int) -> Entrant:
+        load = Load(numbered("/items/", 1000), connections=count)
+        return Entrant(sidecar, load, label=f"{count} connections")
+
+    return compare(lab, origin, entrant(64), entrant(640))
+
+
+def compare(lab: Lab, origin: FastOrigin, small: Entrant, tenfold: Entrant) -> Result:
+    standings = contest(lab, origin, [small, tenfold], lab.settings.few_rounds)
+    growth = standings[tenfold.name][CPU] / standings[small.name][CPU]
+    return standings.result(at_most("CPU a hit at ten times the size", growth, NEARLY_FLAT, "×"))
+
+
+def purge_tags(sidecar: seawall.Seawall, names: list[str]) -> None:
+    with closing(Client(sidecar.admin_port)) as admin:
+        for first in range(0, len(names), 100):
+            body = json.dumps({"tags": names[first : first + 100]}).encode()
+            answer = admin.send("POST", "/v1/purge", body, {"Content-Type": "application/json"})
+            require(answer.status == 200, f"a purge gave {answer.status}")

@@ -1,0 +1,152 @@
+"""Speed."""
+
+import itertools
+import random
+
+from harness import bodies, peers, seawall, wrk
+from harness.contest import CPU, MEMORY, P99, REDIS, Entrant, contest
+from harness.lab import Lab
+from harness.origins import FastOrigin
+from harness.paced import steady_writes
+from harness.process import MIB
+from harness.row import Figures, Result, at_least, at_most, row
+from harness.wrk import Load, numbered
+
+THOUSAND_ITEMS = Load(numbered("/items/", 1000))
+SMALLEST_L1_MIB = 1
+
+BROWSER = {
+    "Connection": "keep-alive",
+    "sec-ch-ua-platform": '"Linux"',
+    "User-Agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) "
+    "Chrome/140.0.0.0 Safari/537.36",
+    "sec-ch-ua": '"Chromium";v="140", "Not=A?Brand";v="24", "Google Chrome";v="140"',
+    "sec-ch-ua-mobile": "?0",
+    "Accept": "application/json, text/plain, */*",
+    "Sec-Fetch-Site": "same-origin",
+    "Sec-Fetch-Mode": "cors",
+    "Sec-Fetch-Dest": "empty",
+    "Referer": "https://shop.example/shops?page=2",
+    "Accept-Encoding": "gzip, deflate, br, zstd",
+    "Accept-Language": "en-GB,en;q=0.9",
+    "Cookie": "_ga=GA1.1.1486290377.1767225600; _gid=GA1.1.904127733.1767225600",
+}
+
+
+@row("hits", "L1 hits, 1 KiB", charted=True)
+def hits(lab: Lab) -> Result:
+    """1 KiB of JSON over 1,000 keys. Redis sees only the sidecar's regular look at the log."""
+    origin = FastOrigin(lab)
+    rivals = peers.all_three(lab, origin)
+    proxies = [seawall.start(lab, origin, seawall.ITEMS), *rivals]
+    entrants = [Entrant(proxy, THOUSAND_ITEMS) for proxy in proxies]
+    standings = contest(lab, origin, entrants, lab.settings.rounds)
+    best_p99 = min(standings[rival.name][P99] for rival in rivals)
+    return standings.result(
+        standings.speed_target("Seawall", "HAProxy", 1.3),
+        standings.speed_target("Seawall", "nginx", 2),
+        standings.speed_target("Seawall", "Varnish", 4),
+        at_most("p99 against the best peer's", standings["Seawall"][P99] / best_p99, 1, "×"),
+        at_most("Redis commands per 1,000 hits", standings["Seawall"][REDIS] * 1000, 10),
+    )
+
+
+@row("browser", "L1 hits with a browser's headers, guards and 50 routes", charted=True)
+def browser(lab: Lab) -> Result:
+    """Requests carry Chrome's 13 headers, analytics cookies included, and are spread over 50
+    routes, each with a parameter rule and a filter. HAProxy has no routes or guards. It sends the
+    body as the origin did, while Seawall may send a compressed copy.
+    """
+    origin = FastOrigin(lab)
+    toml = seawall.id_filter(origin.publish_ids("ids", range(1, 100_001)))
+    for n in range(50):
+        toml += seawall.guarded_route(f"/api/kind{n}/{{id}}")
+    sidecar = seawall.start(lab, origin, toml)
+    sidecar.wait_for_filter()
+    load = Load([f"/api/kind{n % 50}/{n}" for n in range(1, 1001)], headers=BROWSER)
+    entrants = [Entrant(sidecar, load), Entrant(peers.haproxy(lab, origin), load)]
+    standings = contest(lab, origin, entrants, lab.settings.rounds)
+    return standings.result(standings.speed_target("Seawall", "HAProxy", 1.2))
+
+
+@row("writes", "L1 hits while other keys are written")
+def writes(lab: Lab) -> Result:
+    """The same sidecar, quiet and with 200 PUTs a second to other keys of the same route."""
+    origin = FastOrigin(lab)
+    sidecar = seawall.start(lab, origin, seawall.ITEMS)
+    quiet = Entrant(sidecar, THOUSAND_ITEMS, label="Quiet")
+    written = Entrant(
+        sidecar,
+        THOUSAND_ITEMS,
+        label="With writes",
+        meanwhile=lambda: steady_writes(sidecar.port, 200),
+    )
+    standings = contest(lab, origin, [quiet, written], lab.settings.rounds)
+    return standings.result(standings.speed_target(written.name, quiet.name, 0.9))
+
+
+@row("large", "L1 hits, 100 KiB", charted=True)
+def large(lab: Lab) -> Result:
+    """100 KiB of JSON over 1,000 keys. nginx uses `sendfile`, and HAProxy 128 KiB buffers."""
+    origin = FastOrigin(lab)
+    rivals = peers.all_three(lab, origin, peers.Tuning(large_bodies=True))
+    proxies = [seawall.start(lab, origin, seawall.route("/large/{id}")), *rivals]
+    load = Load(numbered("/large/", 1000))
+    entrants = [Entrant(proxy, load, body=bodies.LARGE) for proxy in proxies]
+    standings = contest(lab, origin, entrants, lab.settings.few_rounds)
+    best = min((rival.name for rival in rivals), key=lambda name: standings[name][CPU])
+    return standings.result(standings.speed_target("Seawall", best, 1))
+
+
+@row("pass", "Pass-through", charted=True)
+def pass_through(lab: Lab) -> Result:
+    """1 KiB answers on a path that nobody caches, over kept-alive connections to the origin."""
+    origin = FastOrigin(lab)
+    proxies = [seawall.start(lab, origin, seawall.ITEMS), *peers.all_three(lab, origin)]
+    load = Load(numbered("/pass/", 1000))
+    entrants = [Entrant(proxy, load, "bypass") for proxy in proxies]
+    standings = contest(lab, origin, entrants, lab.settings.rounds)
+    return standings.result(standings.speed_target("Seawall", "nginx", 0.9))
+
+
+@row("l2", "L2 hits, beside Varnish's memory hits", charted=True)
+def l2(lab: Lab) -> Result:
+    """Seawall has the smallest `l1.size` and 100,000 keys, so that 99% of its answers come from
+    Redis, whose own CPU is not counted. Varnish serves 1,000 keys from memory.
+    """
+    origin = FastOrigin(lab)
+    sidecar = seawall.start(lab, origin, seawall.l1(SMALLEST_L1_MIB) + seawall.ITEMS)
+    entrants = [
+        Entrant(sidecar, Load(numbered("/items/", 100_000)), "l2_hit"),
+        Entrant(peers.varnish(lab, origin), THOUSAND_ITEMS),
+    ]
+    standings = contest(lab, origin, entrants, lab.settings.few_rounds)
+    return standings.result(
+        standings.speed_target("Seawall", "Varnish", 1),
+        at_most("Redis commands a hit, the log's included", standings["Seawall"][REDIS], 1.01),
+    )
+
+
+@row("zipf", "Hit rate with memory for a tenth of the keys")
+def zipf(lab: Lab) -> Result:
+    """100,000 keys with Zipf popularity (exponent 1), and a cache size of 16 MiB for each proxy.
+    All get the same 150,000 requests to warm up and the same 150,000 to count. Seawall has no
+    Redis here, which would hold every key.
+    """
+    origin = FastOrigin(lab)
+    paths = numbered("/items/", 100_000)
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(paths) + 1)))
+    rng, count = random.Random(1), lab.settings.sized(150_000)
+    warming, counted = (Load(rng.choices(paths, cum_weights=weights, k=count)) for _ in range(2))
+
+    rivals = peers.all_three(lab, origin, peers.Tuning(memory_mib=16))
+    table: dict[str, Figures] = {}
+    for proxy in [seawall.launch(lab, origin, None, seawall.l1(16) + seawall.ITEMS), *rivals]:
+        wrk.replay(lab, proxy.port, warming)
+        before = origin.requests()
+        requests = wrk.replay(lab, proxy.port, counted).requests
+        hit_rate = 100 * (1 - (origin.requests() - before) / requests)
+        table[proxy.name] = {"Hits %": hit_rate, MEMORY: proxy.memory_bytes() / MIB}
+    best = max(table[rival.name]["Hits %"] for rival in rivals)
+    ours = table["Seawall"]["Hits %"]
+    return Result(table, [at_least("Hit rate against the best peer's", ours / best, 1, "×")])
