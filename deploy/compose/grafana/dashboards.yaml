@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: Seawall
+    options:
+      path: /dashboards

@@ -1,0 +1,109 @@
+# promtool test rules deploy/prometheus/rules.test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: the hit rate leaves out what was never a candidate, and sums over sidecars
+    interval: 1m
+    input_series:
+      - { series: 'seawall_requests_total{job="shop", instance="a", route="/r", outcome="l1_hit"}', values: 0+180x10 }
+      - { series: 'seawall_requests_total{job="shop", instance="b", route="/r", outcome="l2_hit"}', values: 0+60x10 }
+      - { series: 'seawall_requests_total{job="shop", instance="a", route="/r", outcome="stale"}', values: 0+60x10 }
+      - { series: 'seawall_requests_total{job="shop", instance="a", route="/r", outcome="collapsed"}', values: 0+60x10 }
+      - { series: 'seawall_requests_total{job="shop", instance="a", route="/r", outcome="revalidated"}', values: 0+60x10 }
+      - { series: 'seawall_requests_total{job="shop", instance="b", route="/r", outcome="miss"}', values: 0+60x10 }
+      - { series: 'seawall_requests_total{job="shop", instance="a", route="/r", outcome="bypass"}', values: 0+120x10 }
+      - { series: 'seawall_requests_total{job="shop", instance="a", route="/r", outcome="refused"}', values: 0+360x10 }
+      - { series: 'seawall_origin_requests_total{job="shop", instance="a", route="/r", result="ok"}', values: 0+300x10 }
+      - { series: 'seawall_origin_requests_total{job="shop", instance="a", route="/r", result="overloaded"}', values: 0+60x10 }
+    promql_expr_test:
+      - expr: round(job_route:seawall_hits:ratio_rate5m * 10000)
+        eval_time: 10m
+        exp_samples: [{ labels: '{job="shop", route="/r"}', value: 7500 }]
+      - expr: round(job:seawall_origin_load_saved:ratio_rate5m * 10000)
+        eval_time: 10m
+        exp_samples: [{ labels: '{job="shop"}', value: 6875 }]
+
+  - name: a sidecar that is down alerts, and another program doesn't
+    interval: 1m
+    input_series:
+      - { series: 'up{job="shop", instance="a"}', values: 1 1 0x20 }
+      - { series: 'seawall_l1_entries{job="shop", instance="a"}', values: 0 0 stale }
+      - { series: 'up{job="database", instance="d"}', values: 1 1 0x20 }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: SeawallDown }
+      - eval_time: 15m
+        alertname: SeawallDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: shop, instance: a }
+            exp_annotations: { summary: "Prometheus can't scrape a." }
+
+  - name: a failing origin warns while stale entries hide it, and pages where they don't
+    interval: 1m
+    input_series:
+      - { series: 'seawall_requests_total{job="shop", route="/hidden", outcome="stale"}', values: 0+600x10 }
+      - { series: 'seawall_requests_total{job="shop", route="/hidden", outcome="error"}', values: 0+6x10 }
+      - { series: 'seawall_requests_total{job="shop", route="/bare", outcome="miss"}', values: 0+540x10 }
+      - { series: 'seawall_requests_total{job="shop", route="/bare", outcome="error"}', values: 0+60x10 }
+      - { series: 'seawall_origin_requests_total{job="shop", route="/hidden", result="failed"}', values: 0+60x10 }
+      - { series: 'seawall_origin_requests_total{job="shop", route="/bare", result="ok"}', values: 0+540x10 }
+      - { series: 'seawall_origin_requests_total{job="shop", route="/bare", result="timeout"}', values: 0+60x10 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SeawallErrors
+        exp_alerts:
+          - exp_labels: { severity: critical, job: shop, route: /bare }
+            exp_annotations: { summary: "Over 5% of requests for /bare get no answer from the origin." }
+      - eval_time: 10m
+        alertname: SeawallOriginFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, route: /hidden }
+            exp_annotations: { summary: "The origin is failing on /hidden. Stale entries may be hiding that for now." }
+
+  - name: a hit rate that halves alerts, unless the route is nearly idle
+    interval: 1m
+    input_series:
+      - { series: 'seawall_requests_total{job="shop", route="/busy", outcome="l1_hit"}', values: 0+600x1440 864000+60x60 }
+      - { series: 'seawall_requests_total{job="shop", route="/busy", outcome="miss"}', values: 0+120x1500 }
+      - { series: 'seawall_requests_total{job="shop", route="/idle", outcome="l1_hit"}', values: 0+10x1440 14400x60 }
+      - { series: 'seawall_requests_total{job="shop", route="/idle", outcome="miss"}', values: 0+2x1500 }
+    alert_rule_test:
+      - { eval_time: 24h, alertname: SeawallHitRateFell }
+      - eval_time: 25h
+        alertname: SeawallHitRateFell
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, route: /busy }
+            exp_annotations: { summary: "The hit rate of /busy is under half of yesterday's. Ask seawall explain why." }
+
+  - name: a filter that stays open alerts, and one that was only loading doesn't
+    interval: 1m
+    input_series:
+      - { series: 'seawall_filter_ready{job="shop", instance="a", filter="shops"}', values: 0x40 }
+      - { series: 'seawall_filter_ready{job="shop", instance="b", filter="shops"}', values: 0x5 1x35 }
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: SeawallFilterOpen
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, instance: a, filter: shops }
+            exp_annotations: { summary: "Filter shops lets every id through on a." }
+
+  - name: a sidecar that is cut off alerts, and one without Redis doesn't
+    interval: 1m
+    input_series:
+      - { series: 'seawall_fleet_connected{job="shop", instance="a"}', values: 1 0x10 }
+      - { series: 'seawall_redis_errors_total{job="shop", instance="a", op="sync", kind="timeout"}', values: 0+5x10 }
+      - { series: 'seawall_fleet_queued_invalidations{job="shop", instance="a"}', values: 0 3x10 }
+      - { series: 'seawall_fleet_queued_invalidations{job="shop", instance="b"}', values: 1 0 1 0 1 0 1 0 1 0 1 }
+      - { series: 'seawall_fleet_connected{job="solo", instance="s"}', values: 0x10 }
+      - { series: 'seawall_redis_errors_total{job="solo", instance="s", op="sync", kind="timeout"}', values: 0x10 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SeawallCutOff
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, instance: a }
+            exp_annotations: { summary: "a can't reach Redis, so it doesn't hear of other sidecars' writes." }
+      - eval_time: 10m
+        alertname: SeawallInvalidationsQueued
+        exp_alerts:
+          - exp_labels: { severity: critical, job: shop, instance: a }
+            exp_annotations: { summary: "Writes through a haven't reached the other sidecars, which may serve old data." }

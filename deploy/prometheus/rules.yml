@@ -1,0 +1,80 @@
+# One job is one service: the sidecars that share a Redis namespace.
+groups:
+  - name: seawall-records
+    rules:
+      - record: job_route_outcome:seawall_requests:rate5m
+        expr: sum by (job, route, outcome) (rate(seawall_requests_total[5m]))
+
+      - record: job_route:seawall_hits:ratio_rate5m
+        expr: |
+          sum by (job, route) (job_route_outcome:seawall_requests:rate5m{outcome=~"l1_hit|l2_hit|stale|collapsed"})
+          /
+          sum by (job, route) (job_route_outcome:seawall_requests:rate5m{outcome!~"bypass|refused|error"})
+
+      - record: job:seawall_origin_load_saved:ratio_rate5m
+        expr: |
+          1 - sum by (job) (rate(seawall_origin_requests_total{result!="overloaded"}[5m]))
+              / sum by (job) (job_route_outcome:seawall_requests:rate5m)
+
+  - name: seawall-serving
+    rules:
+      - alert: SeawallDown
+        # The second half picks the targets that are Seawall, whatever their job is called.
+        expr: up == 0 and on (job, instance) last_over_time(seawall_l1_entries[6h])
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Prometheus can't scrape {{ $labels.instance }}."
+
+      - alert: SeawallErrors
+        expr: |
+          sum by (job, route) (job_route_outcome:seawall_requests:rate5m{outcome="error"})
+          / sum by (job, route) (job_route_outcome:seawall_requests:rate5m) > 0.05
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Over 5% of requests for {{ $labels.route }} get no answer from the origin."
+
+      - alert: SeawallOriginFailing
+        expr: |
+          sum by (job, route) (rate(seawall_origin_requests_total{result=~"failed|unreachable|broken|timeout"}[5m]))
+          / sum by (job, route) (rate(seawall_origin_requests_total[5m])) > 0.25
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The origin is failing on {{ $labels.route }}. Stale entries may be hiding that for now."
+
+      - alert: SeawallHitRateFell
+        expr: |
+          job_route:seawall_hits:ratio_rate5m < job_route:seawall_hits:ratio_rate5m offset 1d / 2
+          and on (job, route) sum by (job, route) (job_route_outcome:seawall_requests:rate5m) > 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The hit rate of {{ $labels.route }} is under half of yesterday's. Ask seawall explain why."
+
+      - alert: SeawallFilterOpen
+        expr: seawall_filter_ready == 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Filter {{ $labels.filter }} lets every id through on {{ $labels.instance }}."
+
+  - name: seawall-fleet
+    rules:
+      - alert: SeawallCutOff
+        # Without Redis the gauge is 0 too, but no call to Redis ever fails.
+        expr: |
+          seawall_fleet_connected == 0
+          and on (job, instance) sum by (job, instance) (seawall_redis_errors_total) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} can't reach Redis, so it doesn't hear of other sidecars' writes."
+
+      - alert: SeawallInvalidationsQueued
+        expr: min_over_time(seawall_fleet_queued_invalidations[2m]) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Writes through {{ $labels.instance }} haven't reached the other sidecars, which may serve old data."
