@@ -22,8 +22,7 @@ pub struct Complaints {
 }
 
 impl Complaints {
-    pub fn unreachable(&self, address: &Address, cause: &anyhow::Error) {
-        let cause = format!("{cause:#}");
+    pub fn unreachable(&self, address: &Address, cause: String) {
         if self.is_news((Some(address.clone()), cause.clone())) {
             tracing::warn!(%address, ?cause, "can't use Redis; serving without it and retrying");
         }

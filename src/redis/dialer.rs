@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use ::redis::{FromRedisValue, RedisConnectionInfo, cmd};
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
@@ -15,7 +15,7 @@ use super::{Error, complaints::Complaints, connection::Connection};
 use crate::{
     config::{
         self,
-        redis::{Address, Location},
+        redis::{Address, Location, Topology},
         units::Secret,
     },
     telemetry::redis::RedisMetrics,
@@ -25,6 +25,7 @@ pub struct Dialer {
     pub timeout: Duration,
     pub metrics: RedisMetrics,
     pub complaints: Complaints,
+    cluster: bool,
     tls: Option<TlsConnector>,
     node_login: RedisConnectionInfo,
     sentinel_login: RedisConnectionInfo,
@@ -40,6 +41,7 @@ impl Dialer {
             timeout: config.timeout.0,
             metrics,
             complaints: Complaints::default(),
+            cluster: location.topology == Topology::Cluster,
             tls: location.tls.then(|| connector(config)).transpose()?,
             node_login: login(&location.user, &location.password).set_db(location.database.into()),
             sentinel_login: login(&config.sentinel_user, &config.sentinel_password),
@@ -49,11 +51,32 @@ impl Dialer {
     /// Connects to a server that answers in time and takes writes.
     pub async fn primary(&self, address: &Address) -> anyhow::Result<Connection> {
         let connection = self.node(address).await?;
-        let info = connection.call(cmd("INFO").arg("replication"), false, self.timeout).await?;
-        if String::from_redis_value(info)?.contains("role:slave") {
-            bail!("it is a replica, and Seawall needs the primary");
-        }
+        let info =
+            String::from_redis_value(connection.call(&cmd("INFO"), false, self.timeout).await?)?;
+        let says = |field: &str| info.lines().any(|line| line.starts_with(field));
+        ensure!(!info.contains("_mode:sentinel"), "it is a Sentinel: use redis+sentinel://");
+        ensure!(
+            self.cluster || !says("cluster_enabled:1"),
+            "it is a node of a Cluster: use redis+cluster://"
+        );
+        ensure!(!says("role:slave"), "it is a replica, and Seawall needs the primary");
+        ensure!(
+            !(2..7).any(|major| says(&format!("redis_version:{major}."))),
+            "Seawall needs Redis 7 or later, or Valkey"
+        );
         Ok(connection)
+    }
+
+    /// Logs why a server can't be used.
+    pub fn complain(&self, address: &Address, cause: &anyhow::Error) {
+        let cause = match (cause.downcast_ref(), &self.tls) {
+            (Some(Error::Disconnected), None) => "it hung up; if it speaks TLS, use rediss".into(),
+            (Some(Error::Disconnected), Some(_)) => {
+                "it hung up; if it wants a client certificate, check redis.cert".into()
+            }
+            _ => format!("{cause:#}"),
+        };
+        self.complaints.unreachable(address, cause);
     }
 
     pub async fn node(&self, address: &Address) -> anyhow::Result<Connection> {

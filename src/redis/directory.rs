@@ -151,7 +151,7 @@ impl Directory {
                     informant.current = Some((address, connection));
                     return self.adopt(layout);
                 }
-                Err(cause) => self.dialer.complaints.unreachable(&address, &cause),
+                Err(cause) => self.dialer.complain(&address, &cause),
             }
         }
     }

@@ -98,7 +98,7 @@ impl Link {
                 Ok(current.insert(Arc::new(connection)).clone())
             }
             (None, Err(cause)) => {
-                self.dialer.complaints.unreachable(&self.address, &cause);
+                self.dialer.complain(&self.address, &cause);
                 Err(cause.downcast().unwrap_or(Error::Disconnected))
             }
         }
