@@ -3,8 +3,14 @@
 //! A folder uses only the folders that `docs/architecture.md` lists before it.
 //! The request path is in `cache/read.rs`.
 
+pub mod app;
+pub mod cache;
+pub mod cli;
 pub mod config;
+pub mod fleet;
+pub mod guard;
 pub mod origin;
 pub mod policy;
 pub mod redis;
+pub mod server;
 pub mod telemetry;

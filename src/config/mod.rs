@@ -1,8 +1,122 @@
 //! TOML text to validated policy, with errors that point at the line.
 
+pub mod auth;
+pub mod file;
+pub mod filter;
+mod guards;
 mod invalid;
 pub mod origin;
 pub mod redis;
+mod route;
+pub mod server;
+mod source;
 pub mod units;
 
-pub use invalid::Invalid;
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use self::{file::File, source::Source, units::Allowance};
+pub use self::{invalid::Invalid, route::HEALTH_PATHS, source::ConfigError};
+use crate::policy::routes::Routes;
+
+/// What the command line says. It wins over the file.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub origin: Option<String>,
+    pub ttl: Option<Allowance>,
+    pub listen: Option<SocketAddr>,
+    pub admin: Option<SocketAddr>,
+    pub redis: Option<String>,
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub server: server::Server,
+    pub admin: server::Admin,
+    pub log: file::Log,
+    pub origin: origin::Origin,
+    pub l1: file::L1,
+    pub redis: Option<redis::Redis>,
+    pub auth: Option<auth::Check>,
+    pub filters: BTreeMap<String, filter::Filter>,
+    pub routes: Routes,
+}
+
+impl Config {
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        Self::parse(&Source::new("configuration", text), Path::new(""), &Overrides::default())
+    }
+
+    /// Relative paths in the file start from its folder.
+    pub fn load(path: Option<&Path>, overrides: &Overrides) -> Result<Self, ConfigError> {
+        let Some(path) = path else {
+            return Self::parse(&Source::new("command line", ""), Path::new(""), overrides);
+        };
+        let text = source::read(path)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Self::parse(&Source::new(&path.display().to_string(), &text), folder, overrides)
+    }
+
+    fn parse(source: &Source, folder: &Path, overrides: &Overrides) -> Result<Self, ConfigError> {
+        let file: File = source.deserialize()?;
+        Self::validate(file, folder, overrides).map_err(|invalid| source.point_at(&invalid))
+    }
+
+    fn validate(mut file: File, folder: &Path, overrides: &Overrides) -> Result<Self, Invalid> {
+        file.apply(overrides)?;
+        for path in file.paths() {
+            *path = PathBuf::from_iter([folder, path]);
+        }
+        let origin = file
+            .origin
+            .clone()
+            .ok_or_else(|| Invalid::new("origin", "give origin.url in the file, or --origin"))?;
+        origin.validate().map_err(|invalid| invalid.under("origin"))?;
+        file.server.validate().map_err(|invalid| invalid.under("server"))?;
+        file.admin.validate().map_err(|invalid| invalid.under("admin"))?;
+        file.l1.validate().map_err(|invalid| invalid.under("l1"))?;
+        if let Some(redis) = &file.redis {
+            redis.validate().map_err(|invalid| invalid.under("redis"))?;
+        }
+        let auth = file
+            .auth
+            .as_ref()
+            .map(auth::Auth::validate)
+            .transpose()
+            .map_err(|invalid| invalid.under("auth"))?;
+
+        let mut routes = route::build(&file)?;
+        for (name, filter) in &file.filters {
+            let here = |invalid: Invalid| invalid.under(name).under("filters");
+            filter.validate().map_err(here)?;
+            if let Some(source) = &filter.source {
+                routes.hide(source.parse().map_err(|cause| here(Invalid::new("source", cause)))?);
+            }
+        }
+        let File { server, admin, log, l1, redis, filters, .. } = file;
+        Ok(Self { server, admin, log, origin, l1, redis, auth, filters, routes })
+    }
+
+    /// The keys that differ from a running configuration and that a reload can't change.
+    pub fn restart_keys(&self, running: &Self) -> Vec<&'static str> {
+        let (new, old) = (&self.server, &running.server);
+        let keys = [
+            ("server.listen", new.listen != old.listen),
+            ("server.tls", new.tls.is_some() != old.tls.is_some()),
+            ("server.threads", new.threads != old.threads),
+            ("server.max_connections", new.max_connections != old.max_connections),
+            ("server.idle_timeout", new.idle_timeout != old.idle_timeout),
+            ("server.stall_timeout", new.stall_timeout != old.stall_timeout),
+            ("admin.listen", self.admin.listen != running.admin.listen),
+            ("log.level", self.log.level != running.log.level),
+            ("log.format", self.log.format != running.log.format),
+            ("l1.size", self.l1.size != running.l1.size),
+            ("redis", self.redis != running.redis),
+        ];
+        keys.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
+    }
+}

@@ -87,9 +87,9 @@ pub enum Reason {
     Status,
     /// The origin marked the answer `private`. `override_private = true` stores it anyway.
     Private,
-    /// The origin or the client said `no-store`. `override_private = true` overrules the origin.
+    /// The origin marked the answer `no-store`. `override_private = true` stores it anyway.
     NoStore,
-    /// The answer sets a cookie, so it is never stored or shared.
+    /// The answer sets a cookie or hands out a token, so it is never stored or shared.
     SetCookie,
     /// The answer has `Vary: *`, or a Vary header that can't be read.
     Vary,
@@ -129,6 +129,8 @@ pub enum Reason {
     OriginTimeout,
     /// Every slot of `max_concurrent` is taken, or too many requests are waiting.
     Overloaded,
+    /// The client hung up before its answer began.
+    ClientGone,
 }
 
 impl Outcome {

@@ -1,7 +1,12 @@
 //! The metric catalogue and the logs.
 
 mod catalogue;
+pub mod filter;
+pub mod fleet;
+pub mod log;
 pub mod origin;
+pub mod process;
 pub mod redis;
+pub mod requests;
 
 pub use catalogue::{Catalogue, Definition};

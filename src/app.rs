@@ -1,0 +1,188 @@
+//! Wires a sidecar together, reloads it, and drains it.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use tokio::time::timeout;
+
+use crate::{
+    cache::{Cache, Site},
+    config::{Config, redis::Consistency},
+    fleet::{Delivery, Fleet},
+    guard::{filter::Filters, limit::Limits},
+    origin::Origin,
+    policy::clock::Clock,
+    redis::Redis,
+    server::{Admin, Listener, Public, State, tls},
+    telemetry::{
+        Catalogue,
+        filter::FilterMetrics,
+        fleet::FleetMetrics,
+        origin::OriginMetrics,
+        process::{ProcessMetrics, TierMetrics},
+        redis::RedisMetrics,
+        requests::RequestMetrics,
+    },
+};
+
+const ADMIN_CONNECTIONS: usize = 1024;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct App {
+    state: Arc<State>,
+    public: Arc<Listener>,
+    admin: Arc<Listener>,
+    parts: Parts,
+    /// What the keys that need a restart still are.
+    first_config: Config,
+}
+
+/// What each configuration's site is built on.
+struct Parts {
+    cache: Arc<Cache>,
+    filters: Filters,
+    limits: Arc<Limits>,
+    origin_metrics: OriginMetrics,
+    request_metrics: RequestMetrics,
+}
+
+impl Parts {
+    fn site(&self, config: Config, origin: Arc<Origin>) -> Arc<Site> {
+        self.filters.configure(&config.filters, &origin);
+        Arc::new(Site::new(
+            config,
+            self.cache.clone(),
+            origin,
+            &self.filters,
+            &self.limits,
+            &self.request_metrics,
+        ))
+    }
+}
+
+impl App {
+    /// Listens at once, whether or not Redis and the origin are there. The runtime owns its tasks.
+    pub async fn start(config: Config, clock: Clock) -> anyhow::Result<Self> {
+        let server = &config.server;
+        let (public, public_socket) =
+            Listener::bind("server.listen", server.address(), server.max_connections, server)?;
+        let (admin, admin_socket) =
+            Listener::bind("admin.listen", config.admin.address(), ADMIN_CONNECTIONS, server)?;
+        let tls = server.tls.as_ref().map(tls::load).transpose()?;
+
+        let catalogue = Arc::new(Catalogue::default());
+        let (origin_metrics, redis_metrics) =
+            (OriginMetrics::new(&catalogue), RedisMetrics::new(&catalogue));
+        let origin = Arc::new(Origin::new(&config.origin, origin_metrics.clone())?);
+        let redis = config
+            .redis
+            .as_ref()
+            .map(|settings| Redis::start(settings, redis_metrics))
+            .transpose()?;
+        let consistency =
+            config.redis.as_ref().map_or(Consistency::Strong, |settings| settings.consistency);
+        let fleet =
+            Fleet::new(redis.clone(), consistency, clock.clone(), FleetMetrics::new(&catalogue));
+        let l1_bytes = config.l1.bytes(memory_limit());
+        let parts = Parts {
+            cache: Cache::start(
+                &config,
+                l1_bytes,
+                redis.clone(),
+                fleet.clone(),
+                clock,
+                TierMetrics::new(&catalogue),
+            ),
+            filters: Filters::new(fleet.clone(), redis.clone(), FilterMetrics::new(&catalogue)),
+            limits: Arc::new(Limits::new(redis)),
+            origin_metrics,
+            request_metrics: RequestMetrics::new(&catalogue),
+        };
+        fleet.start(config.routes.shapes(config.auth.is_some()));
+
+        let state = Arc::new(State {
+            site: ArcSwap::new(parts.site(config.clone(), origin)),
+            tls: ArcSwapOption::new(tls),
+            draining: false.into(),
+            metrics: ProcessMetrics::new(&catalogue),
+            catalogue,
+        });
+        let is_loopback = admin.address.ip().is_loopback();
+        tokio::spawn(public.clone().serve(public_socket, Public(state.clone())));
+        tokio::spawn(admin.clone().serve(
+            admin_socket,
+            Admin { state: state.clone(), public: public.clone(), is_loopback },
+        ));
+        Ok(Self { state, public, admin, parts, first_config: config })
+    }
+
+    pub fn public_addr(&self) -> SocketAddr {
+        self.public.address
+    }
+
+    pub fn admin_addr(&self) -> SocketAddr {
+        self.admin.address
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Keeps the cache and the connections. On an error nothing has changed.
+    pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
+        let running = self.state.site.load_full();
+        let tls = config.server.tls.as_ref().map(tls::load).transpose()?;
+        let origin = match config.origin == running.config.origin {
+            true => running.origin.clone(),
+            false => Arc::new(Origin::new(&config.origin, self.parts.origin_metrics.clone())?),
+        };
+        for key in config.restart_keys(&self.first_config) {
+            tracing::warn!("{key} has changed, and takes effect only after a restart");
+        }
+        self.parts.cache.fleet.watch_shapes(config.routes.shapes(config.auth.is_some())).await;
+        if tls.is_some() && self.first_config.server.tls.is_some() {
+            self.state.tls.store(tls);
+        }
+        self.state.site.store(self.parts.site(config, origin));
+        self.state.metrics.reloads.inc();
+        Ok(())
+    }
+
+    /// Fails readiness, lets requests in flight finish, and sends the invalidations still queued.
+    pub async fn drain(&self) {
+        let (site, cache) = (self.state.site.load_full(), &self.parts.cache);
+        self.state.draining.store(true, Relaxed);
+        tokio::time::sleep(site.config.server.drain_delay.0).await;
+        let finish = async {
+            self.public.close().await;
+            cache.writes.close();
+            cache.writes.wait().await;
+        };
+        if timeout(site.config.server.drain_timeout.0, finish).await.is_err() {
+            tracing::warn!("requests were still under way at the end of server.drain_timeout");
+        }
+        let _ = timeout(FLUSH_TIMEOUT, self.admin.close()).await;
+        if timeout(FLUSH_TIMEOUT, cache.fleet.flush()).await.unwrap_or(Delivery::Queued)
+            == Delivery::Queued
+        {
+            tracing::warn!(
+                "Redis didn't take the last invalidations: other sidecars may serve those entries until they expire"
+            );
+        }
+    }
+}
+
+fn memory_limit() -> Option<u64> {
+    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[pid]),
+        false,
+        ProcessRefreshKind::nothing(),
+    );
+    Some(system.process(pid)?.cgroup_limits()?.total_memory)
+}

@@ -1,0 +1,68 @@
+//! Compresses an entry once for each coding that is asked for, off the runtime's threads.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use tokio::{sync::OnceCell, task::spawn_blocking};
+
+use crate::policy::coding::Coding;
+
+/// Levels that take milliseconds for a large entry, not seconds.
+const BROTLI_QUALITY: u32 = 4;
+const BROTLI_WINDOW: u32 = 20;
+const ZSTD_LEVEL: i32 = 3;
+/// The most that RFC 9659 asks of a decoder: 8 MiB.
+const ZSTD_WINDOW: u32 = 23;
+
+#[derive(Default)]
+pub struct Copies([OnceCell<Bytes>; Coding::ALL.len()]);
+
+impl Copies {
+    pub fn get(&self, coding: Coding) -> Option<&Bytes> {
+        self.0[coding as usize].get()
+    }
+
+    pub async fn make(&self, coding: Coding, plain: Bytes) -> io::Result<&Bytes> {
+        let compress = || async { spawn_blocking(move || compress(coding, &plain)).await? };
+        self.0[coding as usize].get_or_try_init(compress).await
+    }
+
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + self.0.iter().filter_map(OnceCell::get).map(Bytes::len).sum::<usize>()
+    }
+}
+
+fn compress(coding: Coding, plain: &[u8]) -> io::Result<Bytes> {
+    let mut packed = Vec::new();
+    match coding {
+        Coding::Gzip => drop(
+            flate2::bufread::GzEncoder::new(plain, flate2::Compression::default())
+                .read_to_end(&mut packed)?,
+        ),
+        Coding::Brotli => drop(
+            brotli::CompressorReader::new(plain, 4096, BROTLI_QUALITY, BROTLI_WINDOW)
+                .read_to_end(&mut packed)?,
+        ),
+        Coding::Zstd => packed = zstd::bulk::compress(plain, ZSTD_LEVEL)?,
+    }
+    Ok(Bytes::copy_from_slice(&packed))
+}
+
+/// Stops one byte past the limit, so that the caller can tell a body that is too large.
+pub async fn decompress(coding: Coding, packed: Bytes, limit: usize) -> io::Result<Bytes> {
+    let read = move || {
+        let decoder: Box<dyn Read> = match coding {
+            Coding::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(&packed[..])),
+            Coding::Brotli => Box::new(brotli::Decompressor::new(&packed[..], 4096)),
+            Coding::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(&packed[..])?;
+                decoder.window_log_max(ZSTD_WINDOW)?;
+                Box::new(decoder)
+            }
+        };
+        let mut plain = Vec::new();
+        decoder.take(limit as u64 + 1).read_to_end(&mut plain)?;
+        Ok(plain.into())
+    };
+    spawn_blocking(read).await?
+}

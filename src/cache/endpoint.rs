@@ -1,0 +1,108 @@
+//! A route with what it needs at run time.
+
+use std::sync::{Arc, Once};
+
+use http::{StatusCode, request::Parts};
+
+use super::{Caller, Entry, Problem};
+use crate::{
+    guard::filter::{Filter, Verdict},
+    origin::{Lane, Origin},
+    policy::{
+        client::Peer,
+        id::Id,
+        key,
+        outcome::Reason,
+        params::Values,
+        route::{Credentials, Route},
+    },
+    telemetry::requests::RouteMeters,
+};
+
+pub struct Endpoint {
+    pub route: Arc<Route>,
+    pub meters: RouteMeters,
+    pub(super) origin: Arc<Origin>,
+    pub(super) lane: Lane,
+    pub(super) filter: Option<Arc<Filter>>,
+    pub(super) max_entry: usize,
+    /// Someone named this path and gave it a `ttl`, so a slow body here is no endless stream.
+    pub(super) expects_whole_bodies: bool,
+    advised: Once,
+}
+
+impl Endpoint {
+    pub(super) fn new(
+        route: Arc<Route>,
+        meters: RouteMeters,
+        origin: Arc<Origin>,
+        filter: Option<Arc<Filter>>,
+        max_entry: usize,
+    ) -> Self {
+        Self {
+            lane: origin.lane(&route.label, route.timeout, route.max_concurrent),
+            expects_whole_bodies: route.has_ttl() && route.pattern.shape() != "/**",
+            route,
+            meters,
+            origin,
+            filter,
+            max_entry,
+            advised: Once::new(),
+        }
+    }
+
+    /// The request's variant, if the entry is another.
+    pub(super) fn other_variant(&self, entry: &Entry, head: &Parts, peer: Peer) -> Option<u128> {
+        let variant = (!entry.vary.is_empty())
+            .then(|| key::variant(&self.route, &entry.vary, &head.headers, peer.ip));
+        variant.filter(|variant| *variant != entry.variant)
+    }
+
+    pub(super) fn reason_for_nobody(&self) -> Reason {
+        if self.route.credentials == Credentials::Authenticated {
+            Reason::Unauthenticated
+        } else {
+            Reason::Credentials
+        }
+    }
+
+    /// Tells the filter what the origin said of an id that it let through.
+    pub(super) fn observe(&self, admitted: Option<(Id, Verdict)>, status: StatusCode) {
+        if let Some((filter, (id, verdict))) = self.filter.as_ref().zip(admitted) {
+            filter.observe(id, verdict, status);
+        }
+    }
+
+    /// Many frameworks mark public data as private, and their users wonder why nothing hits.
+    pub(super) fn advise(&self, reason: Reason) {
+        if self.route.has_ttl() && matches!(reason, Reason::Private | Reason::NoStore) {
+            self.advised.call_once(|| {
+                tracing::warn!(
+                    route = self.route.label,
+                    reason = reason.name(),
+                    "the origin forbids storing this route's answers; if they are the same for everyone, set override_private = true"
+                );
+            });
+        }
+    }
+}
+
+/// A request's route, and its parameters.
+pub struct Target<'a> {
+    pub endpoint: &'a Arc<Endpoint>,
+    pub values: Values<'a>,
+    /// The route's place in the configuration, if the request has one.
+    pub index: Option<usize>,
+}
+
+impl Target<'_> {
+    /// Asks the route's filter, if it has one and the request names an id.
+    pub(super) fn admit(&self, caller: Caller) -> Result<Option<(Id, Verdict)>, Problem> {
+        let Endpoint { route, filter, .. } = &**self.endpoint;
+        let id = route.exists.as_ref().and_then(|exists| exists.id(&self.values));
+        match filter.as_ref().zip(id).map(|(filter, id)| (id, filter.admit(id, caller.arrived))) {
+            Some((_, Verdict::Refused)) => Err(Problem::not_found(Reason::Filter)),
+            admitted => Ok(admitted),
+        }
+    }
+}

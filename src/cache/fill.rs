@@ -1,0 +1,243 @@
+//! What a flight does: look in Redis, take the fleet's lease, fetch, and store.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::{Response, request::Parts};
+use tokio::sync::oneshot;
+
+use super::{
+    Cache, Endpoint, Entry, L2,
+    flight::{Flight, Landed, Landing},
+    l2::Claim,
+};
+use crate::{
+    fleet::Lease,
+    guard::filter::Verdict,
+    origin::{Body, OriginError, Priority},
+    policy::{
+        change::{Change, Strength},
+        client::Peer,
+        clock::Millis,
+        id::Id,
+        key::{Audience, Key},
+        lifetime::Freshness,
+        outcome::Reason,
+        params::Values,
+        storing,
+    },
+};
+
+const FIRST_POLL: Duration = Duration::from_millis(3);
+const SLOWEST_POLL: Duration = Duration::from_millis(100);
+/// A key that is written all the time may never have a valid entry to wait for.
+const MAX_USELESS_VALUES: usize = 2;
+/// How long an entry rests after a refresh that another sidecar was running, or that failed.
+const REST_WHEN_BUSY: Millis = 50;
+const REST_WHEN_FAILED: Millis = 500;
+
+/// One request's share of the work on a key. It owns all it needs, to outlive that request.
+pub struct Fill {
+    pub cache: Arc<Cache>,
+    pub endpoint: Arc<Endpoint>,
+    /// The request's key, and where its variant is stored.
+    pub key: Key,
+    pub slot: Key,
+    pub head: Parts,
+    pub body: Bytes,
+    pub values: Values<'static>,
+    pub peer: Peer,
+    pub audience: Audience,
+    pub is_graphql: bool,
+    pub priority: Priority,
+    pub held: Option<Arc<Entry>>,
+    pub admitted: Option<(Id, Verdict)>,
+}
+
+/// With the origin's own response, if that can't be shared.
+pub type Led = (Landed, Option<Response<Body>>);
+
+impl Fill {
+    /// Runs in its own task, so that waiters don't depend on the leader's client.
+    pub fn fly(mut self, flight: Flight) -> oneshot::Receiver<Led> {
+        let (leader, led) = oneshot::channel();
+        tokio::spawn(async move {
+            let (landing, response, lease) = match self.consult().await {
+                Ok(lease) => {
+                    let (landing, response) = Box::pin(self.fetch(false)).await;
+                    (landing, response, lease)
+                }
+                Err(landing) => (landing, None, None),
+            };
+            let stored = self.settle(&landing);
+            let landed = Landed { landing, held: self.held.clone() };
+            flight.land(landed.clone());
+            let _ = leader.send((landed, response));
+            self.share(lease, stored).await;
+        });
+        led
+    }
+
+    /// For a request that shares no flight. `as_asked` keeps the client's conditions and codings.
+    pub async fn alone(mut self, as_asked: bool) -> Led {
+        if self.audience == Audience::IfPublic
+            && self.cache.flights.unshared(self.mark(), self.cache.clock.now()).is_none()
+            && let Some(l2) = self.cache.l2()
+            && let Ok(Some(value)) = l2.get(self.slot).await
+            && let Some(entry) = self.consider(value).filter(|entry| entry.traits.public)
+        {
+            return (Landed { landing: Landing::Found(entry), held: None }, None);
+        }
+        let (landing, response) = self.fetch(as_asked).await;
+        let landed = Landed { landing, held: self.held.clone() };
+        // A 304 or 206 for the client's own condition says nothing of the whole answer.
+        let is_telling = !as_asked
+            || !matches!(landed.landing, Landing::Unshared { reason: Reason::Status, .. });
+        if is_telling && let stored @ Some(_) = self.settle(&landed.landing) {
+            tokio::spawn(async move { self.share(None, stored).await });
+        }
+        (landed, response)
+    }
+
+    /// Ok when it is this sidecar's turn to fetch.
+    async fn consult(&mut self) -> Result<Option<Lease>, Landing> {
+        let cache = self.cache.clone();
+        // The last flight may have landed between the leader's look at L1 and now.
+        let is_news =
+            |entry: &Arc<Entry>| self.held.as_ref().is_none_or(|held| !Arc::ptr_eq(held, entry));
+        if cache
+            .l1
+            .get(self.slot)
+            .filter(is_news)
+            .is_some_and(|entry| cache.freshness(&entry, cache.clock.now()) == Freshness::Fresh)
+        {
+            return Err(Landing::Abandoned);
+        }
+        let Some(l2) = cache.l2() else { return Ok(None) };
+        let mut seen = self.held.as_ref().map(|held| held.id()).unwrap_or_default();
+        if seen.is_empty() {
+            let Ok(value) = l2.get(self.slot).await else { return Ok(None) };
+            seen = value.unwrap_or_default();
+            if let Some(entry) = self.consider(seen.clone()) {
+                return Err(Landing::Found(entry));
+            }
+        }
+        Box::pin(self.wait_for_turn(l2, seen)).await
+    }
+
+    async fn wait_for_turn(&mut self, l2: &L2, mut seen: Bytes) -> Result<Option<Lease>, Landing> {
+        let (started, mut useless) = (Instant::now(), 0);
+        loop {
+            match l2.claim(self.slot, &seen).await {
+                Claim::Leased(lease) => return Ok(Some(lease)),
+                Claim::Open => return Ok(None),
+                Claim::Value(value) => {
+                    seen = value.clone();
+                    if let Some(entry) = self.consider(value) {
+                        return Err(Landing::Found(entry));
+                    }
+                    useless += 1;
+                    if useless > MAX_USELESS_VALUES {
+                        return Ok(None);
+                    }
+                }
+                Claim::Busy if self.priority == Priority::Background => {
+                    return Err(Landing::Abandoned);
+                }
+                // The holder may be dead or its origin hung, and this sidecar has an origin of its own.
+                Claim::Busy if started.elapsed() > self.endpoint.lane.timeout() => return Ok(None),
+                Claim::Busy => {
+                    tokio::time::sleep((started.elapsed() / 8).clamp(FIRST_POLL, SLOWEST_POLL))
+                        .await
+                }
+            }
+        }
+    }
+
+    /// Takes a value from Redis into L1, and returns it if it saves the fetch.
+    fn consider(&mut self, value: Bytes) -> Option<Arc<Entry>> {
+        let now = self.cache.clock.now();
+        let entry = Arc::new(Entry::decode(self.slot, value, now)?);
+        let freshness = self.cache.freshness(&entry, now);
+        let is_newer = |held: &Arc<Entry>| {
+            held.lifetime.since <= entry.lifetime.since
+                || self.cache.freshness(held, now) > freshness
+        };
+        if freshness == Freshness::Invalidated || !self.held.as_ref().is_none_or(is_newer) {
+            return None;
+        }
+        self.cache.l1.insert(entry.clone());
+        let is_ours = self.endpoint.other_variant(&entry, &self.head, self.peer).is_none();
+        if is_ours {
+            self.held = Some(entry.clone());
+        }
+        let saves = match freshness {
+            Freshness::Fresh => true,
+            Freshness::Stale => self.priority == Priority::User,
+            Freshness::Fallback => {
+                self.priority == Priority::User && self.endpoint.lane.is_failing()
+            }
+            _ => false,
+        };
+        saves.then_some(entry)
+    }
+
+    /// Records a landing in this process. Returns the entry that Redis should have.
+    fn settle(&self, landing: &Landing) -> Option<Arc<Entry>> {
+        let (cache, now) = (&self.cache, self.cache.clock.now());
+        let rest =
+            |span| self.held.iter().for_each(|held| held.next_refresh.store(now + span, Relaxed));
+        match landing {
+            Landing::Fetched { entry, unstored: None, .. } => {
+                cache.l1.insert(entry.clone());
+                cache.flights.mark_shared(self.mark());
+                if storing::is_not_found(entry.status) {
+                    self.retire_held(now);
+                }
+                return Some(entry.clone());
+            }
+            Landing::Unshared { reason, failed: false } => {
+                cache.flights.mark_unshared(self.mark(), *reason, now);
+                self.endpoint.advise(*reason);
+                // One user's private answer says nothing about the public one.
+                if self.audience != Audience::IfPublic && *reason != Reason::Buffers {
+                    self.retire_held(now);
+                }
+                rest(REST_WHEN_FAILED);
+            }
+            Landing::Abandoned | Landing::Failed(OriginError::Overloaded) => rest(REST_WHEN_BUSY),
+            Landing::Found(_) => {}
+            _ => rest(REST_WHEN_FAILED),
+        }
+        None
+    }
+
+    /// The origin no longer gives this entry, so no sidecar may go on serving its copy.
+    fn retire_held(&self, now: Millis) {
+        if self
+            .held
+            .as_ref()
+            .is_some_and(|held| self.cache.freshness(held, now) <= Freshness::Fallback)
+        {
+            self.cache.fleet.announce(Change::default().purge(Strength::Hard, [self.key.tag()]));
+        }
+    }
+
+    async fn share(&self, lease: Option<Lease>, entry: Option<Arc<Entry>>) {
+        if let Some(l2) = self.cache.l2().filter(|_| lease.is_some() || entry.is_some()) {
+            Box::pin(l2.land(self.slot, lease, entry.as_deref(), self.cache.clock.now())).await;
+        }
+    }
+
+    fn mark(&self) -> Key {
+        unshared_mark(self.slot, self.audience)
+    }
+}
+
+/// What users with credentials can't share mustn't stop visitors from sharing.
+pub fn unshared_mark(slot: Key, audience: Audience) -> Key {
+    if audience == Audience::IfPublic { Key(!slot.0) } else { slot }
+}

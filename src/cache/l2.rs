@@ -1,0 +1,90 @@
+//! The tier in Redis, with the lease that makes a fill the fleet's only one.
+
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use prometheus::IntGauge;
+
+use super::{Entry, entry::ID_LENGTH, usage::Usage};
+use crate::{
+    fleet::Lease,
+    policy::{clock::Millis, key::Key},
+    redis::{Lane, Redis, Script},
+};
+
+/// Also for "forever" entries, so that whatever is abandoned leaves Redis.
+const LONGEST_STAY: Millis = 24 * 3600 * 1000;
+
+static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
+static LAND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("land.lua")));
+
+pub enum Claim {
+    /// A value that the caller hasn't seen.
+    Value(Bytes),
+    Leased(Lease),
+    /// Another sidecar is fetching.
+    Busy,
+    /// Fetch without a lease: the answer can't be shared, or Redis can't help.
+    Open,
+}
+
+pub struct L2 {
+    redis: Arc<Redis>,
+    usage: Arc<Usage>,
+}
+
+impl L2 {
+    pub fn start(redis: Arc<Redis>, size: u64, used: IntGauge) -> Arc<Self> {
+        Arc::new(Self { usage: Usage::start(redis.clone(), size, used), redis })
+    }
+
+    /// Err if Redis didn't answer in time, so that a request needn't wait for it twice.
+    pub async fn get(&self, key: Key) -> Result<Option<Bytes>, crate::redis::Error> {
+        let mut get = ::redis::cmd("GET");
+        get.arg(self.entry_key(key));
+        match self.redis.query::<Option<Vec<u8>>>(Lane::Data, "get", &get).await {
+            Err(error) if error.code() == Some("WRONGTYPE") => Ok(None),
+            value => Ok(value?.map(Bytes::from)),
+        }
+    }
+
+    pub async fn claim(&self, key: Key, seen: &[u8]) -> Claim {
+        let (entry, lease, token) = (self.entry_key(key), self.lease_key(key), Lease::new_token());
+        let args = (seen.get(..ID_LENGTH).unwrap_or(seen), ID_LENGTH, &token, Lease::MILLIS);
+        let reply = self
+            .redis
+            .run::<(String, Vec<u8>)>(Lane::Data, "claim", &CLAIM, &[&entry, &lease], args)
+            .await;
+        let (state, value) = reply.unwrap_or_default();
+        match state.as_str() {
+            "entry" => Claim::Value(value.into()),
+            "leased" => Claim::Leased(Lease::keep(&self.redis, lease, token)),
+            "busy" => Claim::Busy,
+            _ => Claim::Open,
+        }
+    }
+
+    pub async fn land(&self, key: Key, lease: Option<Lease>, entry: Option<&Entry>, now: Millis) {
+        let stay = entry.map_or(0, |entry| entry.lifetime.remaining(now).min(LONGEST_STAY));
+        let value = entry.filter(|_| stay > 0).map_or(&[][..], |entry| &entry.encoded);
+        if lease.is_none() && value.is_empty() {
+            return;
+        }
+        let args =
+            (lease.map_or(String::new(), Lease::into_token), value, stay, self.usage.is_full());
+        let keys = [self.entry_key(key), self.lease_key(key)];
+        let reply = self.redis.run(Lane::Data, "store", &LAND, &[&keys[0], &keys[1]], args).await;
+        if let Ok((true, old_size, old_stay)) = reply {
+            self.usage.replaced((old_size, old_stay), (value.len() as u64, stay));
+        }
+    }
+
+    /// The braces keep an entry and its lease in one Cluster slot.
+    fn entry_key(&self, key: Key) -> String {
+        self.redis.key(format_args!("e:{{{key}}}"))
+    }
+
+    fn lease_key(&self, key: Key) -> String {
+        self.redis.key(format_args!("lease:{{{key}}}"))
+    }
+}

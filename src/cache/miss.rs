@@ -1,0 +1,173 @@
+//! A read that L1 can't answer: it leads a flight, waits for one, or goes alone.
+
+use std::sync::Arc;
+
+use http::{Method, Response, StatusCode};
+
+use super::{
+    Answer, Entry, Problem,
+    fill::{Led, unshared_mark},
+    flight::{Landed, Landing, Seat},
+    read::{Decision, Read},
+    respond::Served,
+};
+use crate::{
+    fleet::Validity,
+    origin::{Body, OriginError, Priority},
+    policy::{
+        conditions,
+        key::Audience,
+        lifetime::Freshness,
+        outcome::{Outcome, Reason},
+        storing,
+    },
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Waiter,
+    Leader,
+    /// The origin got the client's own conditions and codings.
+    AsAsked,
+}
+
+/// None sends the request round again.
+type Next = Result<Option<Decision>, Problem>;
+
+impl Read<'_, '_> {
+    pub(super) async fn miss(&mut self, held: Option<Arc<Entry>>, impatient: bool) -> Next {
+        let cache = &self.site.cache;
+        let held = held.filter(|held| cache.validity(held) != Validity::Invalid);
+        let unshared =
+            cache.flights.unshared(unshared_mark(self.slot, self.audience), cache.clock.now());
+        // An entry that is never fresh is confirmed for each request, so nobody gains by waiting.
+        let always_confirmed = held.as_ref().is_some_and(|held| held.lifetime.ttl == 0);
+        if let Some(reason @ (Reason::Streaming | Reason::TooLarge)) = unshared {
+            return Ok(Some(Decision::Bypass(reason)));
+        }
+        if impatient
+            || always_confirmed
+            || unshared.is_some()
+            || self.audience == Audience::IfPublic
+        {
+            return self.go_alone(held, unshared).await;
+        }
+        match cache.flights.join(self.slot) {
+            Seat::Leader(flight) => match self.fill(held, Priority::User).fly(flight).await {
+                Ok(led) => self.take(led, Part::Leader),
+                Err(_) => Ok(None),
+            },
+            Seat::Waiter(ticket) => {
+                let mut landed = ticket.wait().await;
+                landed.held = landed.held.filter(|entry| self.fits(entry)).or(held);
+                match landed.landing {
+                    Landing::Unshared { failed: true, .. } => match self.fall_back(&landed) {
+                        Some(stale) => Ok(Some(stale)),
+                        None => self.go_alone(None, Some(Reason::Status)).await,
+                    },
+                    _ => self.take((landed, None), Part::Waiter),
+                }
+            }
+            Seat::Full => self.take(
+                (Landed { landing: Landing::Failed(OriginError::Overloaded), held }, None),
+                Part::Leader,
+            ),
+        }
+    }
+
+    async fn go_alone(&mut self, held: Option<Arc<Entry>>, unshared: Option<Reason>) -> Next {
+        // The answer will likely be this client's own, so it should be the one that the client asked for.
+        let as_asked =
+            held.is_none() && (unshared.is_some() || self.audience == Audience::IfPublic);
+        if as_asked && self.head.method == Method::HEAD {
+            return Ok(Some(Decision::Bypass(unshared.unwrap_or(Reason::Credentials))));
+        }
+        let led = self.fill(held, Priority::User).alone(as_asked).await;
+        self.take(led, if as_asked { Part::AsAsked } else { Part::Leader })
+    }
+
+    fn take(&mut self, (landed, response): Led, part: Part) -> Next {
+        let failed = match &landed.landing {
+            Landing::Fetched { entry, unstored, .. } => {
+                unstored.is_some() && storing::is_failure(entry.status)
+            }
+            Landing::Unshared { failed, .. } => *failed,
+            Landing::Failed(_) => true,
+            Landing::Found(_) | Landing::Abandoned => false,
+        };
+        if failed && let Some(stale) = self.fall_back(&landed) {
+            return Ok(Some(stale));
+        }
+        if let Landing::Found(entry) | Landing::Fetched { entry, .. } = &landed.landing {
+            match self.follow_vary(entry) {
+                Ok(true) => {}
+                Ok(false) => return Ok(None),
+                Err(reason) => return Ok(Some(Decision::Bypass(reason))),
+            }
+        }
+        Ok(match landed.landing {
+            Landing::Found(entry) => {
+                self.serve_at_once(&entry, Outcome::L2Hit).map(Decision::Serve)
+            }
+            Landing::Fetched { entry, sent, revalidated, unstored } => {
+                let now = self.site.cache.clock.now();
+                // A fetch that left after this request came can't be older than any write before it.
+                let may_share = sent > self.caller.arrived || self.is_current(&entry, unstored);
+                let outcome = match part {
+                    Part::Waiter if failed => Outcome::Miss,
+                    Part::Waiter => Outcome::Collapsed,
+                    _ if revalidated => Outcome::Revalidated,
+                    _ => Outcome::Miss,
+                };
+                (part != Part::Waiter || may_share).then_some(Decision::Serve(Served {
+                    entry,
+                    outcome,
+                    reason: unstored,
+                    now,
+                }))
+            }
+            Landing::Unshared { reason, .. } => {
+                response.map(|response| self.relay(response, reason, part))
+            }
+            // A refresh gives way to users, and this one is a user.
+            Landing::Failed(OriginError::Overloaded)
+                if part == Part::Waiter && landed.held.is_some() =>
+            {
+                None
+            }
+            Landing::Failed(error) => return Err(error.into()),
+            Landing::Abandoned => None,
+        })
+    }
+
+    /// An origin that wants each request confirmed doesn't get a waiter's confirmed in advance.
+    fn is_current(&self, entry: &Entry, unstored: Option<Reason>) -> bool {
+        self.site.cache.validity(entry) == Validity::Valid
+            && unstored != Some(Reason::CatchingUp)
+            && (entry.traits.has_ttl || entry.lifetime.ttl > 0)
+    }
+
+    fn fall_back(&self, landed: &Landed) -> Option<Decision> {
+        let (cache, entry) = (&self.site.cache, landed.held.clone()?);
+        let now = cache.clock.now();
+        let served =
+            Served { entry, outcome: Outcome::Stale, reason: Some(Reason::StaleIfError), now };
+        (self.fits(&served.entry) && cache.freshness(&served.entry, now) <= Freshness::Fallback)
+            .then_some(Decision::Serve(served))
+    }
+
+    /// A fill asks for the whole body, which may not be what its leader wanted.
+    fn relay(&self, mut response: Response<Body>, reason: Reason, part: Part) -> Decision {
+        if part == Part::Leader
+            && response.status() == StatusCode::OK
+            && self.head.headers.keys().any(conditions::needs_origins_word)
+        {
+            return Decision::Bypass(reason);
+        }
+        if self.head.method == Method::HEAD {
+            *response.body_mut() = Body::empty();
+        }
+        let outcome = if reason == Reason::Credentials { Outcome::Bypass } else { Outcome::Miss };
+        Decision::Relay(Box::new(Answer::unstored(response, outcome, reason)))
+    }
+}

@@ -1,0 +1,132 @@
+//! The tiers and flights. `read.rs` is the request path, `fill.rs` the fetch, `write.rs` invalidation.
+
+mod answer;
+mod collect;
+mod compress;
+mod endpoint;
+mod entry;
+mod fetch;
+mod fill;
+mod flight;
+mod l1;
+mod l2;
+mod miss;
+mod pass;
+mod read;
+mod respond;
+mod site;
+mod usage;
+mod write;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::task::TaskTracker;
+
+pub use self::{
+    answer::{Answer, Problem},
+    endpoint::{Endpoint, Target},
+    site::{Caller, Site},
+};
+use self::{collect::Budget, entry::Entry, flight::Flights, l1::L1, l2::L2};
+use crate::{
+    config::Config,
+    fleet::{Fleet, Validity},
+    policy::{
+        clock::{Clock, Millis},
+        lifetime::Freshness,
+    },
+    redis::Redis,
+    telemetry::process::TierMetrics,
+};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(20);
+/// How long L1 keeps a spent entry that the origin might confirm with a 304.
+const KEPT_FOR_REVALIDATION: Millis = 300_000;
+
+/// All that outlives a reload.
+pub struct Cache {
+    pub fleet: Arc<Fleet>,
+    pub clock: Clock,
+    /// Writes under way. They go on when their client hangs up.
+    pub writes: TaskTracker,
+    l1: L1,
+    l2: Option<Arc<L2>>,
+    flights: Flights,
+    budget: Budget,
+    metrics: TierMetrics,
+}
+
+impl Cache {
+    pub fn start(
+        config: &Config,
+        l1_bytes: u64,
+        redis: Option<Arc<Redis>>,
+        fleet: Arc<Fleet>,
+        clock: Clock,
+        metrics: TierMetrics,
+    ) -> Arc<Self> {
+        metrics.l1_capacity.set(l1_bytes.try_into().unwrap_or(i64::MAX));
+        let l2 = redis.zip(config.redis.as_ref());
+        let cache = Arc::new(Self {
+            fleet,
+            clock,
+            writes: TaskTracker::new(),
+            l1: L1::new(l1_bytes, metrics.l1_evictions.clone()),
+            l2: l2.map(|(redis, settings)| {
+                L2::start(redis, settings.size.0, metrics.l2_bytes.clone())
+            }),
+            flights: Flights::default(),
+            budget: Budget::default(),
+            metrics,
+        });
+        tokio::spawn(cache.clone().sweep_forever());
+        cache
+    }
+
+    /// Brings the gauges up to date.
+    pub fn measure(&self) {
+        let (entries, bytes) = self.l1.size();
+        self.metrics.l1_entries.set(entries as i64);
+        self.metrics.l1_bytes.set(bytes as i64);
+        self.fleet.measure();
+    }
+
+    fn freshness(&self, entry: &Entry, now: Millis) -> Freshness {
+        match self.validity(entry) {
+            Validity::Valid => entry.lifetime.freshness(now, None),
+            Validity::Expired(purged) => entry.lifetime.freshness(now, Some(purged)),
+            Validity::Invalid => Freshness::Invalidated,
+        }
+    }
+
+    fn validity(&self, entry: &Entry) -> Validity {
+        self.fleet.validity(&entry.stamp, &entry.tags, entry.traits.has_ttl)
+    }
+
+    /// Entries in Redis can be judged only by a sidecar that follows its log.
+    fn l2(&self) -> Option<&Arc<L2>> {
+        self.l2.as_ref().filter(|_| !self.fleet.is_cut_off() && self.fleet.position().epoch != 0)
+    }
+
+    /// A sweep is cheaper than a timer for each entry, which every hit would pay for.
+    async fn sweep_forever(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(SWEEP_EVERY).await;
+            let cache = self.clone();
+            let _ = tokio::task::spawn_blocking(move || cache.sweep()).await;
+        }
+    }
+
+    fn sweep(&self) {
+        let now = self.clock.now();
+        self.l1.retain(|entry| match self.freshness(entry, now) {
+            Freshness::Invalidated => false,
+            Freshness::Spent => {
+                entry.has_validator()
+                    && now
+                        < entry.received.saturating_add(entry.lifetime.ttl + KEPT_FOR_REVALIDATION)
+            }
+            _ => true,
+        });
+    }
+}

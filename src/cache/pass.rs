@@ -1,0 +1,40 @@
+//! Requests that go to the origin and back without touching the tiers.
+
+use http::{Request, request::Parts};
+
+use super::{Answer, Caller, Endpoint, Problem};
+use crate::{
+    guard::filter::Verdict,
+    origin::{Body, Priority},
+    policy::{
+        id::Id,
+        key,
+        outcome::{Outcome, Reason},
+        route::Credentials,
+    },
+};
+
+impl Endpoint {
+    pub(super) async fn pass(
+        &self,
+        mut head: Parts,
+        body: Body,
+        caller: Caller,
+        reason: Reason,
+        admitted: Option<(Id, Verdict)>,
+    ) -> Result<Answer, Problem> {
+        // A read mustn't be answered as its user only because its answer happens not to be stored.
+        let is_routes_read = !matches!(
+            reason,
+            Reason::CacheOff | Reason::Method | Reason::Upgrade | Reason::DotSegments
+        );
+        if self.route.credentials == Credentials::Strip && is_routes_read {
+            key::clean(&self.route, &mut head);
+        }
+        caller.peer.add_forwarded_headers(&mut head.headers);
+        let response =
+            self.origin.send(&self.lane, Priority::User, Request::from_parts(head, body)).await?;
+        self.observe(admitted, response.status());
+        Ok(Answer::unstored(response, Outcome::Bypass, reason))
+    }
+}

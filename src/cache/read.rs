@@ -1,0 +1,226 @@
+//! The request path of a read: L1, then the filter, then one flight to L2 and the origin.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use bytes::Bytes;
+use http::{Method, request::Parts};
+
+use super::{
+    Answer, Caller, Entry, Problem, Site, Target, fill::Fill, flight::Seat, respond::Served,
+};
+use crate::{
+    guard::filter::Verdict,
+    origin::{Body, Priority},
+    policy::{
+        clock::Millis,
+        graphql,
+        id::Id,
+        key::{Audience, Key, Keyed},
+        lifetime::Freshness,
+        outcome::{Outcome, Reason},
+    },
+};
+
+/// A waiter that can't use one flight's result takes the next, and after this many goes alone.
+const MAX_FLIGHTS: usize = 4;
+
+pub struct Read<'a, 't> {
+    pub site: &'a Site,
+    pub target: &'a Target<'t>,
+    pub caller: Caller,
+    pub head: Parts,
+    pub body: Bytes,
+    pub is_graphql: bool,
+    pub key: Key,
+    /// Where this request's variant is stored.
+    pub slot: Key,
+    pub audience: Audience,
+    /// What the filter said of the request's id, once it has been asked.
+    pub admitted: Option<(Id, Verdict)>,
+}
+
+/// What the request path comes to.
+pub enum Decision {
+    Serve(Served),
+    /// The origin's own response, made for this request alone.
+    Relay(Box<Answer>),
+    Bypass(Reason),
+}
+
+impl Site {
+    pub(super) async fn read(
+        &self,
+        target: &Target<'_>,
+        head: Parts,
+        body: Bytes,
+        is_graphql: bool,
+        caller: Caller,
+    ) -> Result<Answer, Problem> {
+        let mut read = Read {
+            site: self,
+            target,
+            caller,
+            head,
+            body,
+            is_graphql,
+            key: Key(0),
+            slot: Key(0),
+            audience: Audience::Nobody,
+            admitted: None,
+        };
+        match read.decide().await? {
+            Decision::Serve(served) => Ok(served.answer(&self.cache, read.head).await),
+            Decision::Relay(answer) => Ok(*answer),
+            Decision::Bypass(reason) => {
+                let admitted =
+                    read.admitted.map_or_else(|| target.admit(caller), |known| Ok(Some(known)))?;
+                Box::pin(target.endpoint.pass(
+                    read.head,
+                    Body::Held(read.body),
+                    caller,
+                    reason,
+                    admitted,
+                ))
+                .await
+            }
+        }
+    }
+}
+
+impl Read<'_, '_> {
+    async fn decide(&mut self) -> Result<Decision, Problem> {
+        let (cache, arrived) = (&self.site.cache, self.caller.arrived);
+        self.identify();
+        match self.audience {
+            Audience::Nobody => {
+                return Ok(Decision::Bypass(self.target.endpoint.reason_for_nobody()));
+            }
+            Audience::Members
+                if Box::pin(self.site.user(
+                    &self.target.endpoint.route,
+                    &self.head,
+                    self.caller,
+                ))
+                .await
+                .is_none() =>
+            {
+                return Ok(Decision::Bypass(Reason::Unauthenticated));
+            }
+            _ => {}
+        }
+        if !cache.fleet.may_serve(arrived) && !Box::pin(cache.fleet.catch_up(arrived)).await {
+            return Ok(Decision::Bypass(Reason::CatchingUp));
+        }
+
+        for flights in 0.. {
+            let held = match self.look_in_l1() {
+                Ok(held) => held,
+                Err(reason) => return Ok(Decision::Bypass(reason)),
+            };
+            if let Some(served) =
+                held.as_ref().and_then(|entry| self.serve_at_once(entry, Outcome::L1Hit))
+            {
+                return Ok(Decision::Serve(served));
+            }
+            // Joining a flight costs the origin nothing, so it needs no probe.
+            if self.admitted.is_none()
+                && self.target.endpoint.filter.is_some()
+                && !cache.flights.is_flying(self.slot)
+            {
+                self.admitted = self.target.admit(self.caller)?;
+            }
+            if let Some(decision) = Box::pin(self.miss(held, flights >= MAX_FLIGHTS)).await? {
+                return Ok(decision);
+            }
+            if flights > MAX_FLIGHTS {
+                break;
+            }
+        }
+        Ok(Decision::Bypass(Reason::Variants))
+    }
+
+    fn identify(&mut self) {
+        let keyed = Keyed::of(&self.target.endpoint.route, &self.head);
+        self.audience = keyed.audience();
+        if self.audience != Audience::Nobody {
+            self.key = keyed.key(&self.body);
+            self.slot = self.key;
+        }
+    }
+
+    /// The entry for this request, however old. The one at the key says which headers pick a variant.
+    fn look_in_l1(&mut self) -> Result<Option<Arc<Entry>>, Reason> {
+        let l1 = &self.site.cache.l1;
+        let Some(mut entry) = l1.get(self.slot) else { return Ok(None) };
+        if self.slot == self.key && !self.follow_vary(&entry)? {
+            let Some(variant) = l1.get(self.slot) else { return Ok(None) };
+            entry = variant;
+        }
+        if self.audience == Audience::IfPublic && !entry.traits.public {
+            return Ok(None);
+        }
+        Ok(Some(entry).filter(|entry| self.slot == self.key || self.fits(entry)))
+    }
+
+    /// Says whether the entry is this request's variant. If not, moves to the slot of the one that is.
+    pub(super) fn follow_vary(&mut self, entry: &Entry) -> Result<bool, Reason> {
+        let Some(variant) = self.target.endpoint.other_variant(entry, &self.head, self.caller.peer)
+        else {
+            return Ok(true);
+        };
+        self.slot = self.key.variant(variant);
+        if entry.admits_sibling(self.slot) { Ok(false) } else { Err(Reason::Variants) }
+    }
+
+    pub(super) fn fits(&self, entry: &Entry) -> bool {
+        self.target.endpoint.other_variant(entry, &self.head, self.caller.peer).is_none()
+            && (self.audience != Audience::IfPublic || entry.traits.public)
+    }
+
+    /// Serves an entry that needs no wait for the origin, and starts its refresh if it is due one.
+    pub(super) fn serve_at_once(&self, entry: &Arc<Entry>, hit: Outcome) -> Option<Served> {
+        let now = self.site.cache.clock.now();
+        let (outcome, reason) = match self.site.cache.freshness(entry, now) {
+            Freshness::Fresh => (hit, None),
+            Freshness::Stale => (Outcome::Stale, None),
+            Freshness::Fallback if self.target.endpoint.lane.is_failing() => {
+                (Outcome::Stale, Some(Reason::StaleIfError))
+            }
+            _ => return None,
+        };
+        if outcome == Outcome::Stale {
+            self.refresh(entry, now);
+        }
+        Some(Served { entry: entry.clone(), outcome, reason, now })
+    }
+
+    fn refresh(&self, entry: &Arc<Entry>, now: Millis) {
+        if now >= entry.next_refresh.load(Relaxed)
+            && let Seat::Leader(flight) = self.site.cache.flights.join(self.slot)
+            && self.target.endpoint.lane.may_refresh()
+        {
+            drop(self.fill(Some(entry.clone()), Priority::Background).fly(flight));
+        }
+    }
+
+    pub(super) fn fill(&self, held: Option<Arc<Entry>>, priority: Priority) -> Fill {
+        let asks_graphql = self.head.method != Method::POST
+            && graphql::is_graphql_path(self.head.uri.path())
+            && self.head.uri.query().is_some();
+        Fill {
+            cache: self.site.cache.clone(),
+            endpoint: self.target.endpoint.clone(),
+            key: self.key,
+            slot: self.slot,
+            head: self.head.clone(),
+            body: self.body.clone(),
+            values: self.target.values.to_static(),
+            peer: self.caller.peer,
+            audience: self.audience,
+            is_graphql: self.is_graphql || asks_graphql,
+            priority,
+            held,
+            admitted: self.admitted,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Makes one client's response from an entry.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Method, Response, StatusCode,
+    header::{
+        AGE, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG,
+        EXPIRES, RANGE,
+    },
+    request::Parts,
+};
+
+use super::{Answer, Cache, Entry};
+use crate::{
+    origin::Body,
+    policy::{
+        clock::Millis,
+        coding::Coding,
+        conditions::{self, Selection},
+        outcome::{Outcome, Reason},
+    },
+};
+
+/// An entry that a request is to get, and how it came by it.
+pub struct Served {
+    pub entry: Arc<Entry>,
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+    pub now: Millis,
+}
+
+impl Served {
+    pub async fn answer(self, cache: &Cache, request: Parts) -> Answer {
+        let Self { entry, outcome, reason, now } = self;
+        // Ranges count the plain body's bytes.
+        let may_compress = entry.traits.compressible && !request.headers.contains_key(RANGE);
+        let mut copy = None;
+        if may_compress && let Some(coding) = Coding::accepted(&request.headers) {
+            copy = match entry.copies.get().and_then(|copies| copies.get(coding)) {
+                Some(body) => Some((coding, body.clone())),
+                None => Box::pin(compress(cache, &entry, coding)).await,
+            };
+        }
+        let response = respond(&entry, request, copy, now);
+        let is_stored = reason.is_none() || outcome == Outcome::Stale;
+        Answer {
+            response,
+            outcome,
+            reason,
+            ttl: is_stored.then(|| entry.lifetime.seconds_left(now)),
+        }
+    }
+}
+
+async fn compress(cache: &Cache, entry: &Arc<Entry>, coding: Coding) -> Option<(Coding, Bytes)> {
+    let body =
+        entry.copies.get_or_init(Box::default).make(coding, entry.body.clone()).await.ok()?.clone();
+    cache.l1.weigh_again(entry);
+    Some((coding, body))
+}
+
+fn respond(
+    entry: &Entry,
+    request: Parts,
+    copy: Option<(Coding, Bytes)>,
+    now: Millis,
+) -> Response<Body> {
+    let Parts { method, mut headers, .. } = request;
+    let selection = match entry.status {
+        StatusCode::OK
+            if matches!(method, Method::GET | Method::HEAD)
+                && conditions::is_conditional(&headers) =>
+        {
+            conditions::select(&headers, |name| entry.header(name), entry.body.len())
+        }
+        _ => Selection::Whole,
+    };
+    // The request's map has room already, so a hit allocates none.
+    headers.clear();
+    for (name, value) in &entry.headers {
+        headers.append(name, value.clone());
+    }
+    headers.insert(AGE, age(entry.lifetime.age(now) / 1000));
+    let body = match copy {
+        Some((coding, body)) => {
+            headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
+            if let Some(tag) = headers.get_mut(ETAG) {
+                *tag = coding.entity_tag(tag);
+            }
+            body
+        }
+        None => entry.body.clone(),
+    };
+    let (status, mut body) = match selection {
+        Selection::Whole => (entry.status, body),
+        other => select(other, &mut headers, body),
+    };
+    if method == Method::HEAD
+        && !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+    {
+        headers.insert(CONTENT_LENGTH, std::mem::take(&mut body).len().into());
+    }
+    let mut response = Response::new(Body::Held(body));
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
+    response
+}
+
+fn select(selection: Selection, headers: &mut HeaderMap, body: Bytes) -> (StatusCode, Bytes) {
+    let mut content_range = |part: String| {
+        if let Ok(value) = format!("bytes {part}/{}", body.len()).try_into() {
+            headers.insert(CONTENT_RANGE, value);
+        }
+    };
+    let status = match selection {
+        Selection::Whole => return (StatusCode::OK, body),
+        Selection::Part(range) => {
+            content_range(format!("{}-{}", range.start, range.end - 1));
+            return (StatusCode::PARTIAL_CONTENT, body.slice(range));
+        }
+        Selection::Unsatisfiable => {
+            content_range("*".into());
+            StatusCode::RANGE_NOT_SATISFIABLE
+        }
+        Selection::NotModified => StatusCode::NOT_MODIFIED,
+        Selection::PreconditionFailed => StatusCode::PRECONDITION_FAILED,
+    };
+    headers.remove(CONTENT_TYPE);
+    headers.remove(CONTENT_ENCODING);
+    if status.is_client_error() {
+        headers.remove(CACHE_CONTROL);
+        headers.remove(EXPIRES);
+    }
+    (status, Bytes::new())
+}
+
+fn age(seconds: u64) -> HeaderValue {
+    HeaderValue::from_str(itoa::Buffer::new().format(seconds)).unwrap_or_else(|_| seconds.into())
+}

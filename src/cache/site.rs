@@ -1,0 +1,237 @@
+//! One configuration at work. It routes a request, applies the guards, and sorts reads from writes.
+
+use std::{sync::Arc, time::Instant};
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, header::UPGRADE, request::Parts};
+use hyper::body::Body as _;
+use ipnet::IpNet;
+
+use super::{Answer, Cache, Endpoint, Problem, Target, collect::Collected};
+use crate::{
+    config::Config,
+    guard::{
+        auth::{Auth, User},
+        filter::Filters,
+        limit::Limits,
+    },
+    origin::{Body, Origin},
+    policy::{
+        client::Peer,
+        digest::Digest,
+        graphql::{self, Posted},
+        key::Keyed,
+        outcome::Reason,
+        params::Values,
+        path,
+        route::{LimitBy, Route},
+    },
+    telemetry::requests::RequestMetrics,
+};
+
+/// A larger POST is passed on as a write.
+const MAX_KEYED_BODY: usize = 256 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub peer: Peer,
+    pub arrived: Instant,
+}
+
+pub struct Site {
+    pub config: Config,
+    pub cache: Arc<Cache>,
+    pub origin: Arc<Origin>,
+    endpoints: Vec<Arc<Endpoint>>,
+    unrouted: Arc<Endpoint>,
+    auth: Option<Auth>,
+    /// None if no route has a limit.
+    limits: Option<Arc<Limits>>,
+    trusted_proxies: Vec<IpNet>,
+}
+
+impl Site {
+    pub fn new(
+        config: Config,
+        cache: Arc<Cache>,
+        origin: Arc<Origin>,
+        filters: &Filters,
+        limits: &Arc<Limits>,
+        metrics: &RequestMetrics,
+    ) -> Self {
+        let endpoint = |route: &Arc<Route>| {
+            let filter = route.exists.as_ref().and_then(|exists| filters.get(&exists.filter));
+            let max_entry = config.l1.max_entry.0 as usize;
+            Arc::new(Endpoint::new(
+                route.clone(),
+                metrics.route(&route.label),
+                origin.clone(),
+                filter,
+                max_entry,
+            ))
+        };
+        let auth =
+            |check| Auth::new(check, origin.clone(), cache.fleet.clone(), cache.clock.clone());
+        Self {
+            endpoints: config.routes.all().iter().map(endpoint).collect(),
+            unrouted: endpoint(&Arc::new(Route { label: "unrouted".into(), ..Route::default() })),
+            auth: config.auth.clone().map(auth),
+            limits: config
+                .routes
+                .all()
+                .iter()
+                .any(|route| route.limit.is_some())
+                .then(|| limits.clone()),
+            trusted_proxies: config
+                .server
+                .trusted_proxies
+                .iter()
+                .flatten()
+                .map(|network| network.0)
+                .collect(),
+            config,
+            cache,
+            origin,
+        }
+    }
+
+    /// `normal` comes from `path::normal`.
+    pub fn target<'a>(&'a self, normal: &'a str, query: Option<&'a str>) -> Target<'a> {
+        match self.config.routes.find(normal, query) {
+            Some((index, values)) => {
+                Target { endpoint: &self.endpoints[index], values, index: Some(index) }
+            }
+            None => Target { endpoint: &self.unrouted, values: Values::default(), index: None },
+        }
+    }
+
+    pub async fn answer(
+        self: &Arc<Self>,
+        target: &Target<'_>,
+        request: Request<Body>,
+        caller: Caller,
+    ) -> Result<Answer, Problem> {
+        let (head, body) = request.into_parts();
+        self.guard(target, &head, caller).await?;
+        let route = &target.endpoint.route;
+        let reads = matches!(head.method, Method::GET | Method::HEAD);
+        let reason = match self.bypass_reason(target, &head) {
+            _ if !reads && route.cache_methods.contains(&head.method) => {
+                return Box::pin(self.query(target, head, body, caller)).await;
+            }
+            _ if !head.method.is_safe() => {
+                return Box::pin(self.write(target.endpoint, head, body, caller)).await;
+            }
+            Some(reason) => reason,
+            None if !reads || !route.cache_methods.contains(&Method::GET) => Reason::Method,
+            None if !body.is_end_stream() => Reason::RequestBody,
+            None => return self.read(target, head, Bytes::new(), false, caller).await,
+        };
+        let admitted = if reads { target.admit(caller)? } else { None };
+        Box::pin(target.endpoint.pass(head, body, caller, reason, admitted)).await
+    }
+
+    /// What turns a request away whatever the cache holds.
+    pub async fn guard(
+        &self,
+        target: &Target<'_>,
+        head: &Parts,
+        caller: Caller,
+    ) -> Result<(), Problem> {
+        if self.config.routes.is_internal(head.uri.path()) {
+            return Err(Problem::not_found(Reason::Internal));
+        }
+        if head.method == Method::OPTIONS {
+            return Ok(());
+        }
+        let checked = target.endpoint.route.check_params(&target.values);
+        checked.map_err(|rule| Problem::new(StatusCode::BAD_REQUEST, Reason::Parameter, rule))?;
+        if let Some(limits) = &self.limits {
+            for route in self.config.routes.limited(head.uri.path(), target.index) {
+                Box::pin(self.spend(limits, route, head, caller)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The caller's name, if `[auth]` accepts the request's credentials.
+    pub async fn user(&self, route: &Route, head: &Parts, caller: Caller) -> Option<User> {
+        self.auth.as_ref()?.user(&Keyed::of(route, head), caller.peer, caller.arrived).await
+    }
+
+    fn bypass_reason(&self, target: &Target, head: &Parts) -> Option<Reason> {
+        if target.index.is_none() {
+            Some(Reason::NoRoute)
+        } else if !target.endpoint.route.cache {
+            Some(Reason::CacheOff)
+        } else if head.headers.contains_key(UPGRADE) {
+            Some(Reason::Upgrade)
+        } else {
+            path::has_dot_segments(head.uri.path()).then_some(Reason::DotSegments)
+        }
+    }
+
+    /// A method with a body that the route lists in `cache_methods`.
+    async fn query(
+        self: &Arc<Self>,
+        target: &Target<'_>,
+        head: Parts,
+        body: Body,
+        caller: Caller,
+    ) -> Result<Answer, Problem> {
+        let patience = self.config.server.stall_timeout.0;
+        let body = match self.cache.budget.collect(body, MAX_KEYED_BODY, patience).await {
+            Collected::Whole(bytes) => bytes,
+            Collected::Unfinished(body, _) => {
+                return self.write(target.endpoint, head, body, caller).await;
+            }
+            Collected::Broken(_) => {
+                return Err(Problem::bad_request("the request's body was cut short"));
+            }
+        };
+        match (graphql::classify(&head, &body), self.bypass_reason(target, &head)) {
+            (Posted::Write, _) => self.write(target.endpoint, head, Body::Held(body), caller).await,
+            (_, Some(reason)) => {
+                target
+                    .endpoint
+                    .pass(head, Body::Held(body), caller, reason, target.admit(caller)?)
+                    .await
+            }
+            (posted, None) => {
+                self.read(target, head, body, posted == Posted::Queries, caller).await
+            }
+        }
+    }
+
+    async fn spend(
+        &self,
+        limits: &Limits,
+        route: &Route,
+        head: &Parts,
+        caller: Caller,
+    ) -> Result<(), Problem> {
+        let Some(limit) = &route.limit else { return Ok(()) };
+        let user =
+            if limit.by == LimitBy::User { self.user(route, head, caller).await } else { None };
+        let mut bucket = Digest::new(b'L');
+        bucket.field(&route.path).number(limit.window.as_millis() as u64);
+        match (&limit.by, user) {
+            (_, Some(user)) => bucket.field("user").field(&*user),
+            (LimitBy::Ip | LimitBy::User, None) => {
+                bucket.field(caller.peer.client(&head.headers, &self.trusted_proxies).to_string())
+            }
+            (LimitBy::Route, _) => &mut bucket,
+            // Origins differ in which of several lines they read, so those requests share one allowance.
+            (LimitBy::Header(name), _) => {
+                match head.headers.get_all(name).iter().collect::<Vec<_>>()[..] {
+                    [value] => bucket.field(name).field(value),
+                    _ => &mut bucket,
+                }
+            }
+        };
+        limits.take(bucket.wide(), limit.count, limit.window).await.map_err(|wait| Problem {
+            retry_after: Some(wait),
+            ..Problem::new(StatusCode::TOO_MANY_REQUESTS, Reason::Limit, "too many requests")
+        })
+    }
+}

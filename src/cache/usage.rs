@@ -1,0 +1,79 @@
+//! Keeps L2 near `redis.size`, by a tally of the bytes that the fleet has stored and when they expire.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+use tokio::sync::Notify;
+
+use crate::{
+    policy::clock::Millis,
+    redis::{Lane, Redis, Script},
+};
+
+/// What Redis spends on a key beyond its value.
+const KEY_OVERHEAD: u64 = 160;
+const BUSY_PACE: Duration = Duration::from_millis(200);
+const IDLE_PACE: Duration = Duration::from_secs(5);
+
+static TALLY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("usage.lua")));
+
+pub struct Usage {
+    size: i64,
+    /// The fleet's last total, and what this sidecar has added since.
+    used: IntGauge,
+    /// Bytes by the seconds until they expire.
+    unreported: Mutex<BTreeMap<u64, i64>>,
+    wanted: Notify,
+}
+
+impl Usage {
+    pub fn start(redis: Arc<Redis>, size: u64, used: IntGauge) -> Arc<Self> {
+        let size = size.try_into().unwrap_or(i64::MAX);
+        let usage =
+            Arc::new(Self { size, used, unreported: Mutex::default(), wanted: Notify::new() });
+        tokio::spawn(usage.clone().report_forever(redis));
+        usage
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.wanted.notify_one();
+        self.used.get() >= self.size
+    }
+
+    /// Each is a value's size and how long it has left. A size of 0 is no value.
+    pub fn replaced(&self, old: (u64, Millis), new: (u64, Millis)) {
+        let mut unreported = self.unreported.lock();
+        for ((size, stay), sign) in [(old, -1), (new, 1)] {
+            if size > 0 && stay > 0 {
+                // Redis's allocator rounds sizes up.
+                let bytes = sign * (size + size / 8 + KEY_OVERHEAD) as i64;
+                *unreported.entry(stay / 1000).or_default() += bytes;
+                self.used.add(bytes);
+            }
+        }
+        self.wanted.notify_one();
+    }
+
+    async fn report_forever(self: Arc<Self>, redis: Arc<Redis>) {
+        let key = redis.key("usage");
+        loop {
+            let asked = tokio::time::timeout(IDLE_PACE, self.wanted.notified()).await.is_ok();
+            if !asked && self.used.get() == 0 {
+                continue;
+            }
+            let changes: Vec<_> =
+                std::mem::take(&mut *self.unreported.lock()).into_iter().collect();
+            if let Ok(total) = redis.run::<i64>(Lane::Data, "usage", &TALLY, &[&key], changes).await
+            {
+                let unreported = self.unreported.lock();
+                self.used.set((total + unreported.values().sum::<i64>()).max(0));
+            }
+            tokio::time::sleep(BUSY_PACE).await;
+        }
+    }
+}

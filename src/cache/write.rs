@@ -1,0 +1,102 @@
+//! A write goes to the origin, and its answer waits until the fleet has dropped what it changed.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response, request::Parts};
+
+use super::{Answer, Caller, Endpoint, Problem, Site, collect::Collected, compress::decompress};
+use crate::{
+    origin::{Body, OriginError, Priority},
+    policy::{
+        change::Change,
+        coding::{self, Encoded},
+        outcome::{Outcome, Reason},
+        write::{Ending, Write},
+    },
+};
+
+/// A write that got no answer may commit later, so it is purged again after each of these.
+const ECHOES: [Duration; 3] =
+    [Duration::from_secs(2), Duration::from_secs(10), Duration::from_secs(60)];
+/// How long a create's answer may take to show its id.
+const ID_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Site {
+    /// Runs in its own task: a client that hangs up mustn't cancel the invalidation.
+    pub(super) async fn write(
+        self: &Arc<Self>,
+        endpoint: &Arc<Endpoint>,
+        mut head: Parts,
+        body: Body,
+        caller: Caller,
+    ) -> Result<Answer, Problem> {
+        let (site, endpoint) = (self.clone(), endpoint.clone());
+        let write = Write::of(&self.config.routes, &head);
+        caller.peer.add_forwarded_headers(&mut head.headers);
+        let task = self.cache.writes.spawn(async move {
+            match endpoint
+                .origin
+                .send(&endpoint.lane, Priority::User, Request::from_parts(head, body))
+                .await
+            {
+                Ok(response) => Ok(site.answered(&write, response, endpoint.max_entry).await),
+                Err(error) => {
+                    if error.may_have_run() {
+                        site.invalidate(&write, Ending::Unknown, &ECHOES).await;
+                    }
+                    Err(error)
+                }
+            }
+        });
+        let response =
+            task.await.map_err(|_| OriginError::Broken("the write was cancelled".into()))??;
+        Ok(Answer::unstored(response, Outcome::Bypass, Reason::Write))
+    }
+
+    async fn answered(
+        &self,
+        write: &Write,
+        response: Response<Body>,
+        limit: usize,
+    ) -> Response<Body> {
+        let (head, mut body) = response.into_parts();
+        let mut plain = None;
+        if write.wants_body() && head.status.is_success() {
+            body = match self.cache.budget.collect(body, limit, ID_PATIENCE).await {
+                Collected::Whole(bytes) => {
+                    plain = decoded(coding::encoded(&head.headers), bytes.clone(), limit).await;
+                    Body::Held(bytes)
+                }
+                Collected::Unfinished(body, _) | Collected::Broken(body) => body,
+            };
+        }
+        let ending = Ending::Answered {
+            status: head.status,
+            headers: &head.headers,
+            body: plain.as_deref(),
+        };
+        self.invalidate(write, ending, &[]).await;
+        Response::from_parts(head, body)
+    }
+
+    async fn invalidate(&self, write: &Write, ending: Ending<'_>, echoes: &[Duration]) {
+        let fleet = &self.cache.fleet;
+        let change: Change =
+            write.change(&self.config.routes, ending, |test| fleet.any_shape(test));
+        if !change.is_empty() {
+            for delay in echoes.iter().chain(&write.again) {
+                fleet.announce_later(change.clone(), *delay);
+            }
+            fleet.publish(change).await;
+        }
+    }
+}
+
+async fn decoded(encoded: Encoded, bytes: Bytes, limit: usize) -> Option<Bytes> {
+    match encoded {
+        Encoded::No => Some(bytes),
+        Encoded::With(coding) => decompress(coding, bytes, limit).await.ok(),
+        Encoded::Unknown => None,
+    }
+}

@@ -1,0 +1,82 @@
+//! `seawall check`.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde::Serialize;
+
+use super::print;
+use crate::{
+    config::{Config, Overrides, units::FOREVER},
+    origin::Origin,
+    policy::route::Route,
+    server::tls,
+    telemetry::{Catalogue, origin::OriginMetrics},
+};
+
+#[derive(clap::Args)]
+pub struct Check {
+    /// The configuration file.
+    #[arg(long, short, env = "SEAWALL_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+    /// Print JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    path: String,
+    caching: String,
+}
+
+impl Check {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let config = Config::load(Some(&self.config), &Overrides::default())?;
+        // These read the certificates.
+        config.server.tls.as_ref().map(tls::load).transpose()?;
+        Origin::new(&config.origin, OriginMetrics::new(&Catalogue::default()))?;
+
+        let named = config.routes.all().iter().filter(|route| route.label == route.path);
+        let routes: Vec<_> = named
+            .map(|route| Summary { path: route.path.clone(), caching: caching(route) })
+            .collect();
+        let internal: Vec<_> =
+            config.routes.internal().iter().map(|pattern| pattern.shape()).collect();
+        if self.json {
+            return print(
+                serde_json::json!({ "ok": true, "routes": routes, "internal": internal }),
+            );
+        }
+        print("The configuration is ok.")?;
+        let width = routes
+            .iter()
+            .map(|route| route.path.len())
+            .chain(internal.iter().map(String::len))
+            .max()
+            .unwrap_or(0);
+        routes.iter().try_for_each(|Summary { path, caching }| {
+            print(format!("  {path:width$}  {caching}"))
+        })?;
+        internal
+            .iter()
+            .try_for_each(|path| print(format!("  {path:width$}  internal: clients get 404")))
+    }
+}
+
+fn caching(route: &Route) -> String {
+    let span = |millis| match Duration::from_millis(millis) {
+        FOREVER => "forever".to_owned(),
+        span => humantime::format_duration(span).to_string(),
+    };
+    let expiry = route.expiry;
+    match expiry.ttl {
+        _ if !route.cache => "not cached".into(),
+        None => "follows the origin's headers".into(),
+        Some(ttl) => format!(
+            "ttl {}, stale {}, stale_if_error {}",
+            span(ttl),
+            span(expiry.stale),
+            span(expiry.stale_if_error)
+        ),
+    }
+}

@@ -1,0 +1,154 @@
+//! Asks the origin who a caller is, and remembers the answer briefly.
+
+use std::{sync::Arc, time::Instant};
+
+use http::{
+    HeaderValue, Request,
+    header::{ACCEPT, COOKIE, HOST},
+};
+use http_body_util::{BodyExt, Limited};
+use moka::{policy::EvictionPolicy, sync::Cache};
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::{
+    config::auth::{Check, UserAt},
+    fleet::{Fleet, Stamp, Validity},
+    origin::{Body, Lane, Origin},
+    policy::{
+        client::Peer,
+        clock::{Clock, Millis},
+        credentials::{self, Credential},
+        digest::Prehashed,
+        headers,
+        key::{Key, Keyed},
+        storing,
+        tag::Tag,
+    },
+};
+
+const MAX_VERDICTS: u64 = 50_000;
+const MAX_ANSWER: usize = 1 << 20;
+const MAX_USER: usize = 256;
+
+pub type User = Arc<str>;
+
+/// One call to the origin, which all requests of that caller share.
+struct Inquiry {
+    stamp: Stamp,
+    tags: Vec<Tag>,
+    verdict: OnceCell<Verdict>,
+}
+
+struct Verdict {
+    user: Option<User>,
+    expires: Millis,
+}
+
+pub struct Auth {
+    check: Check,
+    origin: Arc<Origin>,
+    lane: Lane,
+    fleet: Arc<Fleet>,
+    clock: Clock,
+    inquiries: Cache<Key, Arc<Inquiry>, Prehashed>,
+}
+
+impl Auth {
+    pub fn new(check: Check, origin: Arc<Origin>, fleet: Arc<Fleet>, clock: Clock) -> Self {
+        let inquiries = Cache::builder()
+            .max_capacity(MAX_VERDICTS)
+            .eviction_policy(EvictionPolicy::lru())
+            .build_with_hasher(Prehashed::default());
+        Self { check, lane: origin.lane("auth", None, None), origin, fleet, clock, inquiries }
+    }
+
+    /// None unless the origin names a user. A check that fails accepts nobody.
+    pub async fn user(&self, request: &Keyed<'_>, peer: Peer, arrived: Instant) -> Option<User> {
+        if request.credentials.is_empty() {
+            return None;
+        }
+        if !self.fleet.may_serve(arrived) && !self.fleet.catch_up(arrived).await {
+            return self.ask(request, peer).await.user;
+        }
+        let key = request.caller();
+        let inquiry =
+            self.inquiries.get(&key).filter(|inquiry| self.holds(inquiry)).unwrap_or_else(|| {
+                let open = || {
+                    let tags = credentials::owner_tags(&request.credentials);
+                    Arc::new(Inquiry { stamp: self.fleet.stamp(), tags, verdict: OnceCell::new() })
+                };
+                self.inquiries
+                    .entry(key)
+                    .or_insert_with_if(open, |known| !self.holds(known))
+                    .into_value()
+            });
+        inquiry.verdict.get_or_init(|| Box::pin(self.ask(request, peer))).await.user.clone()
+    }
+
+    fn holds(&self, inquiry: &Inquiry) -> bool {
+        inquiry.verdict.get().is_none_or(|verdict| self.clock.now() < verdict.expires)
+            && self.fleet.validity(&inquiry.stamp, &inquiry.tags, true) == Validity::Valid
+    }
+
+    async fn ask(&self, request: &Keyed<'_>, peer: Peer) -> Verdict {
+        let expires = self.clock.now().saturating_add(self.check.ttl);
+        match tokio::time::timeout(self.lane.timeout(), self.call(request, peer)).await {
+            Ok(Some(user)) => Verdict { user, expires },
+            _failed => Verdict { user: None, expires: 0 },
+        }
+    }
+
+    /// None if the origin gave no verdict.
+    async fn call(&self, request: &Keyed<'_>, peer: Peer) -> Option<Option<User>> {
+        let response = self.origin.call(&self.lane, self.question(request, peer)?).await.ok()?;
+        let (head, body) = response.into_parts();
+        let body = Limited::new(body, MAX_ANSWER).collect().await.ok()?.to_bytes();
+        if storing::is_failure(head.status) {
+            return None;
+        }
+        let user = match &self.check.user {
+            UserAt::Header(name) => headers::text(&head.headers, name).map(str::to_owned),
+            UserAt::Pointer(pointer) => {
+                serde_json::from_slice(&body).ok().and_then(|json| named_user(&json, pointer))
+            }
+        };
+        // Some frameworks call the anonymous user 0.
+        let is_user = |user: &String| !matches!(user.trim(), "" | "0") && user.len() <= MAX_USER;
+        Some(user.filter(|user| head.status.is_success() && is_user(user)).map(User::from))
+    }
+
+    fn question(&self, request: &Keyed, peer: Peer) -> Option<Request<Body>> {
+        let mut target = self.check.path.to_string();
+        for pair in request.query_credentials() {
+            target = format!("{target}{}{pair}", if target.contains('?') { '&' } else { '?' });
+        }
+        let mut question = Request::get(target).header(ACCEPT, "application/json, */*;q=0.1");
+        if !request.host().is_empty() {
+            question = question.header(HOST, request.host());
+        }
+        for (name, value) in request.caller_headers() {
+            question = question.header(name, value);
+        }
+        for credential in &request.credentials {
+            question = match *credential {
+                Credential::Header(name, value) => question.header(name, value),
+                Credential::Cookie(pair) => {
+                    question.header(COOKIE, HeaderValue::from_bytes(pair).ok()?)
+                }
+                Credential::Query(_) => question,
+            };
+        }
+        let mut question = question.body(Body::empty()).ok()?;
+        peer.add_forwarded_headers(question.headers_mut());
+        Some(question)
+    }
+}
+
+fn named_user(json: &Value, pointer: &str) -> Option<String> {
+    match json.pointer(pointer)? {
+        Value::String(name) => Some(name.clone()),
+        Value::Number(id) if !id.is_f64() => Some(id.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,131 @@
+//! A client's conditions and Range, answered from a stored body (RFC 9110, sections 13 and 14).
+
+use std::ops::Range;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{
+        DATE, ETAG, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, IF_UNMODIFIED_SINCE,
+        LAST_MODIFIED, RANGE,
+    },
+};
+
+use super::{headers, storing::date_seconds};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selection {
+    Whole,
+    NotModified,
+    PreconditionFailed,
+    Part(Range<usize>),
+    Unsatisfiable,
+}
+
+pub fn is_conditional(request: &HeaderMap) -> bool {
+    request
+        .keys()
+        .any(|name| needs_origins_word(name) || matches!(*name, IF_NONE_MATCH | IF_MODIFIED_SINCE))
+}
+
+/// A whole, unconditional answer would be wrong or wasteful for a request with this header.
+pub fn needs_origins_word(name: &HeaderName) -> bool {
+    matches!(*name, RANGE | IF_MATCH | IF_UNMODIFIED_SINCE)
+}
+
+/// `stored` looks up a header of the 200 that is held.
+pub fn select<'s>(
+    request: &HeaderMap,
+    stored: impl Fn(HeaderName) -> Option<&'s HeaderValue>,
+    length: usize,
+) -> Selection {
+    let tag = stored(ETAG).map(HeaderValue::as_bytes);
+    let stored_date = |name| date_seconds(stored(name)?.to_str().ok()?);
+    let asked_date = |name| date_seconds(headers::text(request, name)?);
+    let modified_since =
+        |name| Some(asked_date(name)? < stored_date(LAST_MODIFIED).or_else(|| stored_date(DATE))?);
+    let lists = |name, same: fn(&[u8], &[u8]) -> bool| {
+        headers::members(request, name)
+            .any(|asked| asked == b"*" || tag.is_some_and(|tag| same(asked, tag)))
+    };
+
+    let fails = match request.contains_key(IF_MATCH) {
+        true => !lists(IF_MATCH, is_strong_match),
+        false => {
+            stored(LAST_MODIFIED).is_some() && modified_since(IF_UNMODIFIED_SINCE) == Some(true)
+        }
+    };
+    if fails {
+        return Selection::PreconditionFailed;
+    }
+    let unchanged = match request.contains_key(IF_NONE_MATCH) {
+        true => lists(IF_NONE_MATCH, is_weak_match),
+        false => modified_since(IF_MODIFIED_SINCE) == Some(false),
+    };
+    if unchanged {
+        return Selection::NotModified;
+    }
+    let same_bytes = request.get(IF_RANGE).is_none_or(|asked| {
+        tag.is_some_and(|tag| is_strong_match(asked.as_bytes(), tag))
+            || Some(asked) == stored(LAST_MODIFIED)
+    });
+    headers::text(request, RANGE)
+        .filter(|_| same_bytes)
+        .and_then(|text| range(text, length))
+        .unwrap_or(Selection::Whole)
+}
+
+fn is_strong_match(asked: &[u8], tag: &[u8]) -> bool {
+    asked == tag && !tag.starts_with(b"W/")
+}
+
+fn is_weak_match(asked: &[u8], tag: &[u8]) -> bool {
+    asked.strip_prefix(b"W/").unwrap_or(asked) == tag.strip_prefix(b"W/").unwrap_or(tag)
+}
+
+/// None for several ranges or a malformed one, which get the whole body.
+fn range(text: &str, length: usize) -> Option<Selection> {
+    let (first, last) = text.strip_prefix("bytes=")?.trim().split_once('-')?;
+    let number = |digits: &str| digits.parse::<usize>().ok();
+    let range = match (first, last) {
+        ("", suffix) => length.saturating_sub(number(suffix)?)..length,
+        (first, "") => number(first)?..length,
+        (first, last) if number(first)? <= number(last)? => {
+            number(first)?..length.min(number(last)?.saturating_add(1))
+        }
+        _ => return None,
+    };
+    Some(if range.is_empty() { Selection::Unsatisfiable } else { Selection::Part(range) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Selection::*, *};
+
+    #[test]
+    fn conditions_apply_in_the_order_of_the_rfc() {
+        let (tag, date) = (HeaderValue::from_static("\"a\""), "Sun, 06 Nov 1994 08:49:37 GMT");
+        let modified = HeaderValue::from_static(date);
+        let stored = |name| match name {
+            ETAG => Some(&tag),
+            LAST_MODIFIED => Some(&modified),
+            _ => None,
+        };
+        for (request, expected) in [
+            (&[("if-none-match", "\"b\", W/\"a\"")][..], NotModified),
+            (&[("if-none-match", "\"b\""), ("if-modified-since", date)], Whole),
+            (&[("if-modified-since", date)], NotModified),
+            (&[("if-match", "W/\"a\"")], PreconditionFailed),
+            (&[("range", "bytes=2-99")], Part(2..10)),
+            (&[("range", "bytes=-3"), ("if-range", "\"a\"")], Part(7..10)),
+            (&[("range", "bytes=-3"), ("if-range", "\"b\"")], Whole),
+            (&[("range", "bytes=10-")], Unsatisfiable),
+            (&[("range", "bytes=0-1,4-5")], Whole),
+        ] {
+            let headers = request
+                .iter()
+                .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+                .collect();
+            assert_eq!(select(&headers, stored, 10), expected, "{request:?}");
+        }
+    }
+}

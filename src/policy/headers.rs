@@ -1,0 +1,111 @@
+//! What each request header means to the cache.
+
+use http::{HeaderMap, HeaderName, HeaderValue, header::AsHeaderName};
+
+use super::{credentials::is_credential_name, route::Route};
+
+macro_rules! neutral {
+    ($($name:literal)*) => {
+        /// Headers that are taken not to change an answer, unless its Vary says so.
+        pub const NEUTRAL: &[&str] = &[$($name),*];
+
+        fn is_neutral(name: &str) -> bool {
+            matches!(name, $($name)|*)
+        }
+    };
+}
+
+neutral! {
+    "user-agent" "referer" "priority" "dnt" "upgrade-insecure-requests" "postman-token"
+    "sec-fetch-dest" "sec-fetch-mode" "sec-fetch-site" "sec-fetch-user" "sec-fetch-storage-access"
+    "sec-ch-ua" "sec-ch-ua-mobile" "sec-ch-ua-platform" "sec-gpc" "sec-purpose"
+    "x-forwarded-for" "x-original-forwarded-for" "x-real-ip" "true-client-ip" "via" "cdn-loop"
+    "x-request-id" "request-id" "x-correlation-id" "correlation-id" "x-request-start"
+    "traceparent" "tracestate" "baggage" "sentry-trace" "uber-trace-id" "newrelic"
+    "b3" "x-b3-traceid" "x-b3-spanid" "x-b3-parentspanid" "x-b3-sampled" "x-b3-flags"
+    "x-ot-span-context" "x-cloud-trace-context" "x-datadog-trace-id" "x-datadog-parent-id"
+    "x-datadog-sampling-priority" "x-datadog-origin" "x-datadog-tags"
+    "x-envoy-attempt-count" "x-envoy-decorator-operation" "x-envoy-expected-rq-timeout-ms"
+    "x-envoy-external-address" "x-envoy-peer-metadata" "x-envoy-peer-metadata-id"
+    "x-amzn-trace-id" "x-amzn-requestid" "x-amz-cf-id" "cloudfront-viewer-address"
+    "cf-ray" "cf-request-id" "cf-connecting-ip" "cf-connecting-ipv6"
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Sent on, and not keyed.
+    Neutral,
+    /// Seawall answers it itself, and leaves it out of a fill.
+    Evaluated,
+    Credential,
+    /// A credential, unless each of its cookies is neutral.
+    Cookie,
+    /// Keyed on a `ttl` route; elsewhere the origin's Vary decides.
+    Unknown,
+    /// Keyed on every route: it ends up in links and CORS headers, or names the caller.
+    Keyed,
+}
+
+pub fn role(route: &Route, name: &HeaderName) -> Role {
+    let name = name.as_str();
+    match fixed_role(name) {
+        Some(role) => role,
+        None if is_neutral(name) || route.ignore_headers.contains(name) => Role::Neutral,
+        None if matches!(name, "accept" | "accept-language" | "content-type") => Role::Unknown,
+        None if is_credential_name(name) => Role::Credential,
+        None => Role::Unknown,
+    }
+}
+
+/// The roles that `ignore_headers` can't change.
+pub fn fixed_role(name: &str) -> Option<Role> {
+    Some(match name {
+        // Host is keyed by itself, and the others frame the message.
+        "host" | "content-length" | "transfer-encoding" | "te" => Role::Neutral,
+        "accept-encoding"
+        | "cache-control"
+        | "pragma"
+        | "range"
+        | "if-range"
+        | "if-match"
+        | "if-none-match"
+        | "if-modified-since"
+        | "if-unmodified-since"
+        | "expect" => Role::Evaluated,
+        "authorization" => Role::Credential,
+        "cookie" => Role::Cookie,
+        "origin"
+        | "forwarded"
+        | "x-forwarded-host"
+        | "x-forwarded-proto"
+        | "x-forwarded-port"
+        | "x-forwarded-prefix"
+        | "x-forwarded-scheme"
+        | "x-forwarded-user"
+        | "x-forwarded-client-cert" => Role::Keyed,
+        _ => return None,
+    })
+}
+
+/// A header's first line, if it is text.
+pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// The members of a comma-separated header, over all its lines.
+pub fn members(
+    headers: &HeaderMap,
+    name: impl AsHeaderName,
+) -> impl DoubleEndedIterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter().map(HeaderValue::as_bytes);
+    lines
+        .flat_map(|line| line.split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+        .filter(|member| !member.is_empty())
+}
+
+/// The media type, in lower case and without parameters.
+pub fn media_type(headers: &HeaderMap) -> String {
+    let value = text(headers, http::header::CONTENT_TYPE).unwrap_or_default();
+    value.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}

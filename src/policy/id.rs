@@ -1,0 +1,76 @@
+//! Ids as the filters know them.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use super::{digest::Digest, path};
+
+/// A digest of an id that ignores every spelling an origin might accept.
+/// Merging too many spellings only lets more through, so it errs that way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Id(pub u64);
+
+impl Id {
+    pub fn of(text: &str) -> Self {
+        let text = path::loose_segment(text);
+        let whole = text
+            .split_once('.')
+            .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
+            .map_or(&*text, |(whole, _)| whole);
+        let loose = path::loose_segment(whole);
+        let bare = loose.trim_matches(['{', '}']);
+        let mut digest = Digest::new(b'i');
+        if is_uuid(bare) {
+            digest.field(path::loose_segment(&bare.replace('-', "")).as_bytes());
+        } else {
+            digest.field(bare);
+        }
+        Self(digest.narrow())
+    }
+}
+
+/// A JSON string's text, or a number's digits as they were written.
+pub fn in_json(json: &RawValue) -> Option<Cow<'_, str>> {
+    match json.get().as_bytes().first()? {
+        b'"' => serde_json::from_str::<String>(json.get()).ok().map(Cow::Owned),
+        b'-' | b'0'..=b'9' => Some(json.get().into()),
+        _ => None,
+    }
+}
+
+/// The usual 8-4-4-4-12 form, in either letter case.
+pub fn is_uuid(text: &str) -> bool {
+    text.len() == 36
+        && text.bytes().enumerate().all(|(index, byte)| match index {
+            8 | 13 | 18 | 23 => byte == b'-',
+            _ => byte.is_ascii_hexdigit(),
+        })
+}
+
+/// A filter's name, as the log carries it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FilterKey(pub u64);
+
+impl FilterKey {
+    pub fn of(name: &str) -> Self {
+        Self(Digest::new(b'f').field(name).narrow())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_an_id_agree() {
+        for spelling in ["007", "+7", " 7 ", "7.json", "7.0", "7.0.json"] {
+            assert_eq!(Id::of(spelling), Id::of("7"), "{spelling}");
+        }
+        assert_eq!(
+            Id::of("0E984725-C51C-4BF4-9960-E1C80E27ABA0"),
+            Id::of("0e984725c51c4bf49960e1c80e27aba0")
+        );
+        assert_ne!(Id::of("9007199254740993"), Id::of("9007199254740992"));
+    }
+}

@@ -1,0 +1,145 @@
+//! One route's settings, validated and with the defaults filled in.
+
+use std::time::Duration;
+
+use http::{HeaderName, Method};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    clock::Millis,
+    id::{FilterKey, Id},
+    params::{Rule, Values},
+    pattern::Pattern,
+    tag::{Lineage, Tag},
+    template::Template,
+};
+
+/// Stands among the shapes when a sidecar keeps anything per user.
+pub const CREDENTIALS_SHAPE: &str = "credentials";
+
+/// What a request that carries credentials gets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Credentials {
+    #[default]
+    Bypass,
+    Strip,
+    PerUser,
+    Authenticated,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnWrite {
+    #[default]
+    Ancestors,
+    Path,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LimitBy {
+    Ip,
+    User,
+    Route,
+    Header(HeaderName),
+}
+
+#[derive(Clone, Debug)]
+pub struct Limit {
+    pub count: u32,
+    pub window: Duration,
+    pub by: LimitBy,
+}
+
+#[derive(Clone, Debug)]
+pub struct Exists {
+    pub filter: String,
+    pub key: FilterKey,
+    pub id: Template,
+}
+
+impl Exists {
+    pub fn id(&self, values: &Values) -> Option<Id> {
+        self.id.fill(|name| values.only(name)).map(|id| Id::of(&id))
+    }
+}
+
+/// Without `ttl` the origin's headers come first, and the other spans only fill in for them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Expiry {
+    pub ttl: Option<Millis>,
+    pub stale: Millis,
+    pub stale_if_error: Millis,
+    pub not_found_ttl: Millis,
+    /// The largest share that is taken off a lifetime.
+    pub jitter: f64,
+}
+
+/// Names, of which each may end in `*`.
+#[derive(Clone, Debug, Default)]
+pub struct Names(pub Vec<String>);
+
+impl Names {
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|known| name_matches(known, name))
+    }
+}
+
+pub fn name_matches(known: &str, name: &str) -> bool {
+    known.strip_suffix('*').map_or(known == name, |prefix| name.starts_with(prefix))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// The template as written.
+    pub path: String,
+    /// The route's name in metrics and logs.
+    pub label: String,
+    pub pattern: Pattern,
+    /// A hash of all that decides how entries are shared, tagged and aged.
+    pub fingerprint: u64,
+
+    pub cache: bool,
+    pub cache_methods: Vec<Method>,
+    pub expiry: Expiry,
+    pub credentials: Credentials,
+    pub override_private: bool,
+    pub ignore_query: Names,
+    pub ignore_headers: Names,
+    pub ignore_cookies: Names,
+
+    pub params: Vec<Rule>,
+    pub exists: Option<Exists>,
+    pub limit: Option<Limit>,
+    pub timeout: Option<Duration>,
+    pub max_concurrent: Option<usize>,
+
+    pub tags: Vec<Template>,
+    pub invalidates: Vec<Template>,
+    pub invalidate_again: Option<Duration>,
+    pub on_write: OnWrite,
+    pub creates: Option<FilterKey>,
+}
+
+impl Route {
+    pub fn has_ttl(&self) -> bool {
+        self.expiry.ttl.is_some()
+    }
+
+    pub fn check_params(&self, values: &Values) -> Result<(), String> {
+        self.params.iter().try_for_each(|rule| rule.check(values))
+    }
+
+    /// The tags that an entry has from its path and route.
+    pub fn entry_tags(&self, path: &str, values: &Values, not_found: bool) -> Vec<Tag> {
+        let mut tags: Vec<_> = Lineage::of(path).entry_tags(not_found).collect();
+        tags.push(Tag::shape(&self.pattern.shape()));
+        tags.extend(self.tags.iter().flat_map(|template| values.tags(template)));
+        if let Some(exists) = self.exists.as_ref().filter(|_| not_found) {
+            tags.extend([None, exists.id(values)].map(|id| Tag::missing(exists.key, id)));
+        }
+        tags
+    }
+}

@@ -1,0 +1,142 @@
+//! What a write invalidates.
+
+use http::{
+    HeaderMap, Method, StatusCode,
+    header::{CONTENT_LOCATION, LOCATION},
+    request::Parts,
+};
+
+use super::{
+    change::{Change, Strength},
+    create::Creation,
+    credentials, headers,
+    key::Keyed,
+    path, pattern,
+    route::{CREDENTIALS_SHAPE, OnWrite, Route},
+    routes::Routes,
+    tag::{Lineage, Tag},
+};
+
+/// What came of sending a write.
+#[derive(Clone, Copy)]
+pub enum Ending<'a> {
+    Answered {
+        status: StatusCode,
+        headers: &'a HeaderMap,
+        body: Option<&'a [u8]>,
+    },
+    /// It was sent, and no answer came.
+    Unknown,
+}
+
+/// All that is needed of a write's request once it has been sent.
+pub struct Write {
+    path: String,
+    method: Method,
+    on_write: OnWrite,
+    tags: Vec<Tag>,
+    credentials: Vec<Tag>,
+    creations: Vec<Creation>,
+    pub again: Option<std::time::Duration>,
+}
+
+impl Write {
+    pub fn of(routes: &Routes, head: &Parts) -> Self {
+        let readings = routes.readings(head.uri.path(), head.uri.query());
+        let method = meant_method(head);
+        let tags = readings.iter().flat_map(|(route, values)| {
+            route.tags.iter().chain(&route.invalidates).flat_map(|template| values.tags(template))
+        });
+        Self {
+            path: head.uri.path().to_owned(),
+            on_write: readings.last().map_or(OnWrite::Ancestors, |(route, _)| route.on_write),
+            tags: tags.collect(),
+            // Whatever the write's own route ignores may be a credential on another.
+            credentials: credentials::purge_tags(&Keyed::of(&Route::default(), head).credentials),
+            creations: Creation::all(routes, &readings, &method, head.uri.path()),
+            again: readings.iter().filter_map(|(route, _)| route.invalidate_again).max(),
+            method,
+        }
+    }
+
+    /// Whether the answer's body may hold an id that a filter must learn.
+    pub fn wants_body(&self) -> bool {
+        !self.creations.is_empty()
+    }
+
+    /// `is_cached` says whether any sidecar has a route whose shape passes a test.
+    pub fn change(
+        &self,
+        routes: &Routes,
+        ending: Ending,
+        is_cached: impl Fn(&dyn Fn(&str) -> bool) -> bool,
+    ) -> Change {
+        let (status, locations, body) = match ending {
+            Ending::Answered { status, .. } if status.is_client_error() => {
+                return Change::default();
+            }
+            Ending::Answered { status, headers, body } => {
+                (Some(status), self.locations(headers), body)
+            }
+            Ending::Unknown => (None, Vec::new(), None),
+        };
+        let strength = if status.is_some_and(|status| status.is_server_error()) {
+            Strength::Suspect
+        } else {
+            Strength::Hard
+        };
+        let touches = |path: &str| {
+            // An escaped slash is one segment to a route and two to a tag.
+            let path = path.split('?').next().unwrap_or_default();
+            let (unclear, loose) = (path.contains(['%', '\\']), path::loose(path));
+            self.on_write != OnWrite::None
+                && is_cached(&|shape| unclear || pattern::is_related(shape, &loose))
+        };
+
+        let mut change = Change::default().purge(strength, self.tags.iter().copied());
+        if touches(&self.path) {
+            change = change.purge(strength, self.path_tags(status));
+        }
+        for location in locations.iter().filter(|location| touches(location)) {
+            change = change.purge_path(strength, location);
+        }
+        if !self.credentials.is_empty() && is_cached(&|shape| shape == CREDENTIALS_SHAPE) {
+            change = change.purge(strength, self.credentials.iter().copied());
+        }
+        Creation::teach(&self.creations, routes, &locations, body, change)
+    }
+
+    fn path_tags(&self, status: Option<StatusCode>) -> Vec<Tag> {
+        let lineage = Lineage::of(&self.path);
+        let mut tags = vec![lineage.exact()];
+        if self.on_write == OnWrite::Ancestors {
+            tags.extend(lineage.ancestors());
+        }
+        // A redirect to a login page mustn't let a stranger empty a subtree.
+        if !status.is_some_and(|status| status.is_redirection()) {
+            tags.push(if self.method == Method::POST {
+                lineage.missing_below()
+            } else {
+                lineage.below()
+            });
+        }
+        tags
+    }
+
+    /// The paths and queries of Location and Content-Location. Origins behind proxies name all sorts of hosts.
+    fn locations(&self, headers: &HeaderMap) -> Vec<String> {
+        let resolve = |name| {
+            let base = url::Url::parse(&format!("http://origin{}", self.path)).ok()?;
+            let url = base.join(&String::from_utf8_lossy(headers.get(name)?.as_bytes())).ok()?;
+            Some(url[url::Position::BeforePath..url::Position::AfterQuery].to_owned())
+        };
+        [LOCATION, CONTENT_LOCATION].into_iter().filter_map(resolve).collect()
+    }
+}
+
+fn meant_method(head: &Parts) -> Method {
+    let named = headers::text(&head.headers, "x-http-method-override")
+        .filter(|_| head.method == Method::POST);
+    let named = named.and_then(|name| name.to_ascii_uppercase().parse().ok());
+    named.filter(|method: &Method| !method.is_safe()).unwrap_or_else(|| head.method.clone())
+}

@@ -1,0 +1,149 @@
+//! The admin port: metrics, health, and `/v1` behind its token.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use http::{
+    Method, Request, Response, StatusCode,
+    header::{AUTHORIZATION, HOST, ORIGIN},
+    request::Parts,
+    uri::Authority,
+};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body as _, Incoming};
+use serde::de::DeserializeOwned;
+
+use super::{Listener, State, connections::Line, listener::Port, problem, purge};
+use crate::{
+    cache::{Caller, Problem},
+    config::units::Secret,
+    origin::Body,
+    policy::{headers, outcome::Reason, path},
+};
+
+const MAX_BODY: usize = 1 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Reply = Result<Response<Body>, Problem>;
+
+#[derive(Clone)]
+pub struct Admin {
+    pub state: Arc<State>,
+    pub public: Arc<Listener>,
+    pub is_loopback: bool,
+}
+
+impl Port for Admin {
+    fn tls(&self) -> Option<Arc<rustls::ServerConfig>> {
+        None
+    }
+
+    async fn respond(&self, request: Request<Incoming>, _: Caller, _: &Line) -> Response<Body> {
+        let (head, body) = request.into_parts();
+        Box::pin(self.route(head, body)).await.unwrap_or_else(|problem| problem::render(&problem))
+    }
+}
+
+impl Admin {
+    async fn route(&self, head: Parts, body: Incoming) -> Reply {
+        let site = self.state.site.load_full();
+        let decoded: Vec<_> = head.uri.path().split('/').skip(1).map(path::decoded).collect();
+        let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
+        if segments.first() == Some(&"v1") {
+            self.authorise(&head, site.config.admin.token.as_ref())?;
+        }
+        let text =
+            |text: &'static str| Ok(problem::own_response(StatusCode::OK, "text/plain", text));
+        let method = if head.method == Method::HEAD { &Method::GET } else { &head.method };
+        match (method.as_str(), &segments[..]) {
+            ("GET", ["healthz"]) => text("ok\n"),
+            ("GET", ["readyz"]) if self.state.draining.load(Relaxed) => {
+                Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "draining"))
+            }
+            ("GET", ["readyz"]) => text("ready\n"),
+            ("GET", ["metrics"]) => {
+                site.cache.measure();
+                self.state.metrics.connections.set(self.public.connections.count() as i64);
+                let metrics = self
+                    .state
+                    .catalogue
+                    .render()
+                    .map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+                Ok(problem::own_response(StatusCode::OK, prometheus::TEXT_FORMAT, metrics))
+            }
+            ("POST", ["v1", "purge"]) => purge::purge(&site, read_json(body).await?).await,
+            ("POST", ["v1", "filters", name]) => {
+                purge::teach(&site, name, read_json(body).await?).await
+            }
+            (_, ["healthz" | "readyz" | "metrics"] | ["v1", "purge"] | ["v1", "filters", _]) => {
+                Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "this path doesn't take that method"))
+            }
+            _ => Err(refusal(StatusCode::NOT_FOUND, "the admin port has no such path")),
+        }
+    }
+
+    fn authorise(&self, head: &Parts, token: Option<&Secret>) -> Result<(), Problem> {
+        if let Some(Secret(token)) = token {
+            let sent =
+                headers::text(&head.headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
+            // Hashes compare in constant time.
+            let matches = |(scheme, sent): (&str, &str)| {
+                scheme.eq_ignore_ascii_case("bearer")
+                    && blake3::hash(sent.trim().as_bytes()) == blake3::hash(token.trim().as_bytes())
+            };
+            return if sent.is_some_and(matches) {
+                Ok(())
+            } else {
+                Err(refusal(StatusCode::UNAUTHORIZED, "send admin.token as a bearer token"))
+            };
+        }
+        // A page can reach loopback directly, which shows in Origin, or by rebinding its own name, which shows in Host.
+        let host = head
+            .uri
+            .authority()
+            .cloned()
+            .or_else(|| headers::text(&head.headers, HOST)?.parse::<Authority>().ok());
+        let is_local = |host: Authority| {
+            host.host().eq_ignore_ascii_case("localhost")
+                || host
+                    .host()
+                    .trim_matches(['[', ']'])
+                    .parse()
+                    .is_ok_and(|ip: IpAddr| ip.is_loopback())
+        };
+        let is_page = head.headers.contains_key(ORIGIN)
+            || headers::text(&head.headers, "sec-fetch-site").is_some_and(|site| site != "none");
+        if self.is_loopback && host.is_some_and(is_local) && !is_page {
+            return Ok(());
+        }
+        Err(refusal(
+            StatusCode::FORBIDDEN,
+            "without admin.token, /v1 is served only on a loopback listener, and never to a browser page",
+        ))
+    }
+}
+
+pub fn refusal(status: StatusCode, detail: impl ToString) -> Problem {
+    Problem::new(status, Reason::BadRequest, detail.to_string())
+}
+
+pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, Problem> {
+    let too_large = || refusal(StatusCode::PAYLOAD_TOO_LARGE, "a body may have at most 1 MiB");
+    if body.size_hint().lower() > MAX_BODY as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY).collect()).await {
+        Ok(Ok(body)) => {
+            let bytes = body.to_bytes();
+            let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+            serde_json::from_slice(json).map_err(|error| {
+                Problem::bad_request(format!("the body is not what this call takes: {error}"))
+            })
+        }
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        _ => Err(Problem::bad_request("the body was cut short or stalled")),
+    }
+}

@@ -1,0 +1,119 @@
+//! Counts a port's connections, and asks them to close.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+/// A connection that has only just opened or been used isn't idle.
+const LEAST_IDLE: Duration = Duration::from_millis(250);
+
+/// What is known of one connection.
+pub struct Line {
+    opened: Instant,
+    /// Milliseconds from `opened` to the last request, plus one. 0 before the first.
+    last_request: AtomicU64,
+    /// A head on it had two ways to tell its body's length.
+    pub ambiguous: AtomicBool,
+}
+
+impl Line {
+    pub fn used(&self, at: Instant) {
+        self.last_request
+            .store(at.saturating_duration_since(self.opened).as_millis() as u64 + 1, Relaxed);
+    }
+
+    pub fn was_used(&self) -> bool {
+        self.last_request.load(Relaxed) > 0
+    }
+
+    fn idle_since(&self) -> Instant {
+        self.opened + Duration::from_millis(self.last_request.load(Relaxed))
+    }
+}
+
+/// Dropping a sender asks its connection to close once it has answered what it began.
+type Open = Arc<Mutex<HashMap<u64, (Arc<Line>, oneshot::Sender<()>)>>>;
+
+pub struct Connections {
+    open: Open,
+    next: AtomicU64,
+    places: Arc<Semaphore>,
+    limit: usize,
+}
+
+pub struct Place {
+    pub line: Arc<Line>,
+    id: u64,
+    open: Open,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.open.lock().remove(&self.id);
+    }
+}
+
+impl Connections {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            open: Open::default(),
+            next: 0.into(),
+            places: Arc::new(Semaphore::new(limit)),
+            limit,
+        }
+    }
+
+    /// At the limit, makes room by closing the longest idle.
+    pub async fn admit(&self) -> (Place, oneshot::Receiver<()>) {
+        let permit = loop {
+            if self.places.available_permits() == 0 {
+                self.close_idle(LEAST_IDLE, self.limit.div_ceil(50));
+            }
+            if let Ok(Ok(permit)) =
+                tokio::time::timeout(LEAST_IDLE / 2, self.places.clone().acquire_owned()).await
+            {
+                break permit;
+            }
+        };
+        let line = Arc::new(Line {
+            opened: Instant::now(),
+            last_request: 0.into(),
+            ambiguous: false.into(),
+        });
+        let (id, (close, closing)) = (self.next.fetch_add(1, Relaxed), oneshot::channel());
+        self.open.lock().insert(id, (line.clone(), close));
+        (Place { line, id, open: self.open.clone(), _permit: permit }, closing)
+    }
+
+    pub fn close_idle(&self, least: Duration, most: usize) {
+        let (mut open, now) = (self.open.lock(), Instant::now());
+        let mut idle: Vec<_> = open
+            .iter()
+            .map(|(id, (line, _))| (line.idle_since(), *id))
+            .filter(|(since, _)| *since + least <= now)
+            .collect();
+        idle.sort_unstable();
+        for (_, id) in idle.into_iter().take(most) {
+            open.remove(&id);
+        }
+    }
+
+    /// Returns when every connection has ended.
+    pub async fn close_all(&self) {
+        self.open.lock().clear();
+        let _ = self.places.acquire_many(self.limit as u32).await;
+    }
+
+    pub fn count(&self) -> usize {
+        self.limit - self.places.available_permits()
+    }
+}

@@ -1,0 +1,106 @@
+//! Refuses malformed requests, and brings the rest into one form whatever their HTTP version.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::{
+    HeaderValue, Method, Request, StatusCode, Uri, Version,
+    header::{HOST, TRANSFER_ENCODING},
+};
+
+use super::connections::Line;
+use crate::{
+    cache::Problem,
+    origin::{Body, strip_hop_by_hop},
+    policy::{coding, outcome::Reason},
+};
+
+const MAX_URL: usize = 16 << 10;
+
+pub fn admit(request: &mut Request<Body>, line: &Line) -> Result<(), Problem> {
+    let target = request.uri().path_and_query().map_or("", |target| target.as_str());
+    if target.len() > MAX_URL {
+        return Err(Problem::new(
+            StatusCode::URI_TOO_LONG,
+            Reason::BadRequest,
+            "a URL may have at most 16 KiB",
+        ));
+    }
+    if request.method() == Method::CONNECT {
+        return Err(Problem::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            Reason::BadRequest,
+            "Seawall is no forward proxy",
+        ));
+    }
+    if !request.uri().path().starts_with('/')
+        && (request.method() != Method::OPTIONS || target != "*")
+    {
+        return Err(Problem::bad_request("the target must be a path"));
+    }
+
+    let (mut hosts, mut codings, mut has_conditions, mut is_forged) = (0, 0, false, false);
+    for (name, value) in request.headers() {
+        match name.as_str() {
+            "host" => hosts += 1,
+            "transfer-encoding" if value.as_bytes().eq_ignore_ascii_case(b"chunked") => {
+                codings += 1
+            }
+            "transfer-encoding" => codings += 2,
+            "if-match" | "if-none-match" => has_conditions = true,
+            // CGI and its heirs read both as the same header.
+            "seawall-internal" | "seawall_internal" => is_forged = true,
+            _ => {}
+        }
+    }
+    if codings > 1 || (codings == 1 && line.ambiguous.load(Relaxed)) {
+        return Err(Problem::bad_request(
+            "send either Content-Length or a plain Transfer-Encoding: chunked",
+        ));
+    }
+    if hosts > 1 {
+        return Err(Problem::bad_request("a request may have only one Host"));
+    }
+    if is_forged {
+        request.headers_mut().remove("seawall-internal");
+        request.headers_mut().remove("seawall_internal");
+    }
+    if has_conditions {
+        coding::unmark_conditions(request.headers_mut());
+    }
+    if codings == 1 {
+        request.headers_mut().remove(TRANSFER_ENCODING);
+    }
+    strip_hop_by_hop(request.headers_mut());
+    settle_host(request)
+}
+
+/// Leaves one Host, which both the key and the origin go by, and a target that is only a path.
+fn settle_host(request: &mut Request<Body>) -> Result<(), Problem> {
+    if let Some(authority) = request.uri().authority() {
+        let named = HeaderValue::from_str(authority.as_str())
+            .map_err(|_| Problem::bad_request("the host is malformed"))?;
+        let sent = request.headers_mut().insert(HOST, named.clone());
+        if sent.is_some_and(|sent| !sent.as_bytes().eq_ignore_ascii_case(named.as_bytes())) {
+            return Err(Problem::bad_request("Host contradicts the target"));
+        }
+        *request.uri_mut() =
+            request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    }
+    let is_host = |host: &[u8]| {
+        !host.is_empty()
+            && host.iter().all(|byte| {
+                byte.is_ascii_alphanumeric()
+                    || matches!(byte, b'.' | b':' | b'-' | b'_' | b'[' | b']' | b'~' | b'%')
+            })
+    };
+    match request.headers().get(HOST) {
+        Some(host) if is_host(host.as_bytes()) => Ok(()),
+        Some(_) => Err(Problem::bad_request("the host is malformed")),
+        // HTTP/1.0 has no Host, and load balancers' health checks still speak it.
+        None if request.version() == Version::HTTP_10 => {
+            request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
+            Ok(())
+        }
+        None => Err(Problem::bad_request("a request needs a Host")),
+    }
+}

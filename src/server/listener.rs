@@ -1,0 +1,196 @@
+//! Accepts connections, and speaks HTTP/1.1 or HTTP/2 on each.
+
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use http::{Request, Response};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto::Builder,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::oneshot,
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    connections::{Connections, Line, Place},
+    wire::Wire,
+};
+use crate::{cache::Caller, config::server::Server, origin::Body, policy::client::Peer};
+
+const MAX_HEAD: usize = 64 << 10;
+const BACKLOG: u32 = 4096;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection that is asked to close before its first request has this long to send one.
+const LAST_CALL: Duration = Duration::from_millis(100);
+
+/// What a port does with its requests.
+pub trait Port: Clone + Send + Sync + 'static {
+    fn tls(&self) -> Option<Arc<rustls::ServerConfig>>;
+
+    fn respond(
+        &self,
+        request: Request<Incoming>,
+        caller: Caller,
+        line: &Line,
+    ) -> impl Future<Output = Response<Body>> + Send;
+}
+
+pub struct Listener {
+    pub address: SocketAddr,
+    pub connections: Connections,
+    http: Builder<TokioExecutor>,
+    idle_timeout: Duration,
+    stall_timeout: Duration,
+    closing: CancellationToken,
+    closed: CancellationToken,
+}
+
+impl Listener {
+    /// `key` names the setting in an error.
+    pub fn bind(
+        key: &str,
+        address: SocketAddr,
+        limit: usize,
+        server: &Server,
+    ) -> anyhow::Result<(Arc<Self>, TcpListener)> {
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        let socket = listen().with_context(|| format!("can't listen on {address} ({key})"))?;
+        let mut http = Builder::new(TokioExecutor::new());
+        http.http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(server.idle_timeout.0)
+            .max_buf_size(MAX_HEAD);
+        http.http2()
+            .timer(TokioTimer::new())
+            .max_header_list_size(MAX_HEAD as u32)
+            .keep_alive_interval(server.idle_timeout.0);
+        let listener = Self {
+            address: socket.local_addr()?,
+            connections: Connections::new(limit),
+            http,
+            idle_timeout: server.idle_timeout.0,
+            stall_timeout: server.stall_timeout.0,
+            closing: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        };
+        Ok((Arc::new(listener), socket))
+    }
+
+    pub async fn serve(self: Arc<Self>, socket: TcpListener, port: impl Port) {
+        let mut sweeps =
+            tokio::time::interval(self.idle_timeout.div_f32(4.0).max(Duration::from_millis(10)));
+        loop {
+            // In this order, so that the connections already queued are served before the port closes.
+            let accepted = tokio::select! {
+                biased;
+                _ = sweeps.tick() => {
+                    self.connections.close_idle(self.idle_timeout, usize::MAX);
+                    continue;
+                }
+                accepted = socket.accept() => accepted,
+                () = self.closing.cancelled() => break,
+            };
+            match accepted {
+                Ok((stream, peer)) => {
+                    let (place, closing) = self.connections.admit().await;
+                    tokio::spawn(self.clone().open(stream, peer, place, closing, port.clone()));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "can't accept a connection");
+                    self.connections.close_idle(Duration::from_secs(1), 100);
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+        drop(socket);
+        self.closed.cancel();
+    }
+
+    /// Stops accepting, and returns when every connection has answered what it began.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.closed.cancelled().await;
+        self.connections.close_all().await;
+    }
+
+    async fn open(
+        self: Arc<Self>,
+        stream: TcpStream,
+        peer: SocketAddr,
+        place: Place,
+        mut closing: oneshot::Receiver<()>,
+        port: impl Port,
+    ) {
+        let _ = stream.set_nodelay(true);
+        let tls = port.tls();
+        let peer = Peer { ip: peer.ip().to_canonical(), tls: tls.is_some() };
+        let Some(tls) = tls else {
+            return Box::pin(self.converse(stream, peer, place, closing, port)).await;
+        };
+        let handshake = Box::pin(timeout(
+            HANDSHAKE_TIMEOUT,
+            tokio_rustls::TlsAcceptor::from(tls).accept(stream),
+        ));
+        let stream = tokio::select! {
+            done = handshake => done,
+            _ = &mut closing => return,
+        };
+        if let Ok(Ok(stream)) = stream {
+            Box::pin(self.converse(Box::new(stream), peer, place, closing, port)).await;
+        }
+    }
+
+    async fn converse<S>(
+        &self,
+        stream: S,
+        peer: Peer,
+        place: Place,
+        closing: oneshot::Receiver<()>,
+        port: impl Port,
+    ) where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let line = place.line.clone();
+        let shared = Arc::new((port, line.clone()));
+        let service = service_fn(move |request| {
+            let shared = shared.clone();
+            async move {
+                let ((port, line), arrived) = (&*shared, Instant::now());
+                line.used(arrived);
+                Ok::<_, Infallible>(port.respond(request, Caller { peer, arrived }, line).await)
+            }
+        });
+        let wire = TokioIo::new(Wire::new(stream, place, self.stall_timeout));
+        let mut connection = pin!(self.http.serve_connection_with_upgrades(wire, service));
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            _ = closing => {}
+        }
+        // hyper would wait for the rest of a head that a slow client never sends.
+        if !line.was_used()
+            && (timeout(LAST_CALL, &mut connection).await.is_ok() || !line.was_used())
+        {
+            return;
+        }
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}

@@ -1,0 +1,32 @@
+//! The public and admin listeners.
+
+mod admin;
+mod connections;
+mod framing;
+mod intake;
+mod listener;
+mod problem;
+mod public;
+mod purge;
+mod status;
+pub mod tls;
+mod wire;
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+
+pub use self::{admin::Admin, listener::Listener, public::Public, purge::Purge};
+use crate::{
+    cache::Site,
+    telemetry::{Catalogue, process::ProcessMetrics},
+};
+
+/// What both ports serve from. A reload swaps the site and the certificate.
+pub struct State {
+    pub site: ArcSwap<Site>,
+    pub tls: ArcSwapOption<rustls::ServerConfig>,
+    pub draining: AtomicBool,
+    pub catalogue: Arc<Catalogue>,
+    pub metrics: ProcessMetrics,
+}

@@ -1,0 +1,51 @@
+//! Metrics of the sidecar as a whole: its memory cache, connections and configuration.
+
+use prometheus::{IntCounter, IntGauge};
+
+use super::Catalogue;
+
+pub struct TierMetrics {
+    pub l1_bytes: IntGauge,
+    pub l1_capacity: IntGauge,
+    pub l1_entries: IntGauge,
+    pub l1_evictions: IntCounter,
+    pub l2_bytes: IntGauge,
+}
+
+impl TierMetrics {
+    pub fn new(catalogue: &Catalogue) -> Self {
+        Self {
+            l1_bytes: catalogue.gauge("seawall_l1_bytes", "Memory that L1's entries take."),
+            l1_capacity: catalogue.gauge("seawall_l1_capacity_bytes", "The size of L1 in force."),
+            l1_entries: catalogue.gauge("seawall_l1_entries", "Entries in L1."),
+            l1_evictions: catalogue.counter(
+                "seawall_l1_evictions_total",
+                "Entries that L1 dropped or turned away for lack of room.",
+            ),
+            l2_bytes: catalogue.gauge(
+                "seawall_l2_bytes",
+                "The fleet's estimate of what its entries take in Redis.",
+            ),
+        }
+    }
+}
+
+pub struct ProcessMetrics {
+    pub connections: IntGauge,
+    pub reloads: IntCounter,
+    pub reload_failed: IntGauge,
+}
+
+impl ProcessMetrics {
+    pub fn new(catalogue: &Catalogue) -> Self {
+        Self {
+            connections: catalogue
+                .gauge("seawall_connections", "Open connections on the public port."),
+            reloads: catalogue.counter("seawall_config_reloads_total", "Reloads that took effect."),
+            reload_failed: catalogue.gauge(
+                "seawall_config_reload_failed",
+                "1 while the last reload has failed and an older configuration runs.",
+            ),
+        }
+    }
+}
