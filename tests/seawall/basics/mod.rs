@@ -1,0 +1,1 @@
+//! The request path of one sidecar, its configuration and its deployment files.

@@ -1,0 +1,1 @@
+//! Many sidecars as one cache, whatever happens to Redis.

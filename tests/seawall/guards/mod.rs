@@ -1,0 +1,1 @@
+//! Filters, limits and bounds on the origin's load.

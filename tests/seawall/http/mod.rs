@@ -1,0 +1,1 @@
+//! HTTP semantics, transports and logged-in users.

@@ -1,0 +1,8 @@
+//! Seawall's stories: real TOML, real sockets and a real Redis, in one binary so that linking stays quick.
+
+mod support;
+
+mod basics;
+mod fleet;
+mod guards;
+mod http;

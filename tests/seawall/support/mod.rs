@@ -1,0 +1,59 @@
+//! The harness. A story starts with `use crate::support::*;` and a [`Fleet`].
+//!
+//! ```ignore
+//! let fleet = Fleet::start(2, SHOPS).await;
+//! let slow = fleet.origin.hold("/shops/1");
+//! let reader = fleet[0].spawn_get("/shops/1");
+//! slow.reached().await;
+//! fleet[1].put("/shops/1", "new").await.status(200);
+//! slow.reply("old");
+//! reader.await;
+//! fleet[0].get("/shops/1").await.outcome(Miss).body("new");
+//! ```
+#![allow(dead_code, unused_imports)]
+
+mod answer;
+mod client;
+mod command;
+mod fleet;
+mod hosted;
+mod metrics;
+mod origin;
+mod port;
+mod process;
+pub mod redis;
+pub mod relay;
+mod settings;
+mod sidecar;
+mod wait;
+mod wire;
+
+pub use seawall::policy::outcome::{
+    Outcome::{self, Bypass, Collapsed, L1Hit, L2Hit, Miss, Refused, Revalidated, Stale},
+    Reason,
+};
+pub use serde_json::json;
+
+pub use self::{
+    answer::{Answer, Streaming, count},
+    client::{Call, Client, Pending, all},
+    command::{Ran, binary, run, seawall},
+    fleet::{Fleet, Plan},
+    metrics::Metrics,
+    origin::{Feed, Gate, Origin, Reply, Seen},
+    port::Port,
+    process::Process,
+    redis::RedisServer,
+    relay::Relay,
+    settings::merge,
+    sidecar::Sidecar,
+    wait::{DEADLINE, eventually, millis, secs, within},
+    wire::Wire,
+};
+
+/// One route with a lifetime that no test outlasts by accident.
+pub const SHOPS: &str = r#"
+    [[routes]]
+    path = "/shops/{id}"
+    ttl = "60s"
+"#;
