@@ -3,9 +3,10 @@
 use std::io::{self, Read};
 
 use bytes::Bytes;
+use http::HeaderMap;
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
-use crate::policy::coding::Coding;
+use crate::policy::coding::{self, Coding, Encoded};
 
 /// Levels that take milliseconds for a large entry, not seconds.
 const BROTLI_QUALITY: u32 = 4;
@@ -46,6 +47,17 @@ fn compress(coding: Coding, plain: &[u8]) -> io::Result<Bytes> {
         Coding::Zstd => packed = zstd::bulk::compress(plain, ZSTD_LEVEL)?,
     }
     Ok(Bytes::copy_from_slice(&packed))
+}
+
+/// An answer's body without its coding, if Seawall can read that and it is within the limit.
+pub async fn decoded(headers: &HeaderMap, sent: Bytes, limit: usize) -> Option<Bytes> {
+    match coding::encoded(headers) {
+        Encoded::No => Some(sent),
+        Encoded::With(coding) => {
+            decompress(coding, sent, limit).await.ok().filter(|plain| plain.len() <= limit)
+        }
+        Encoded::Unknown => None,
+    }
 }
 
 /// Stops one byte past the limit, so that the caller can tell a body that is too large.

@@ -1,23 +1,29 @@
 //! A route with what it needs at run time.
 
-use std::sync::{Arc, Once};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use http::{StatusCode, request::Parts};
+use hyper::body::Body as _;
 
-use super::{Caller, Entry, Problem};
+use super::{Caller, Entry, Problem, audit::Audit};
 use crate::{
     guard::filter::{Filter, Verdict},
-    origin::{Lane, Origin},
+    origin::{Body, Lane, Origin},
     policy::{
         client::Peer,
         id::Id,
-        key,
+        key::{self, Audience},
         outcome::Reason,
         params::Values,
         route::{Credentials, Route},
     },
-    telemetry::requests::RouteMeters,
+    telemetry::requests::{RequestMetrics, RouteMeters},
 };
+
+const STREAM_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Endpoint {
     pub route: Arc<Route>,
@@ -26,24 +32,25 @@ pub struct Endpoint {
     pub(super) lane: Lane,
     pub(super) filter: Option<Arc<Filter>>,
     pub(super) max_entry: usize,
-    /// Someone named this path and gave it a `ttl`, so a slow body here is no endless stream.
-    pub(super) expects_whole_bodies: bool,
+    /// Present on routes with `shadow` or `verify`.
+    pub audit: Option<Arc<Audit>>,
     advised: Once,
 }
 
 impl Endpoint {
     pub(super) fn new(
         route: Arc<Route>,
-        meters: RouteMeters,
+        metrics: &RequestMetrics,
         origin: Arc<Origin>,
         filter: Option<Arc<Filter>>,
         max_entry: usize,
     ) -> Self {
         Self {
             lane: origin.lane(&route.label, route.timeout, route.max_concurrent),
-            expects_whole_bodies: route.has_ttl() && route.pattern.shape() != "/**",
+            audit: (route.cache && (route.shadow || route.verify > 0.0))
+                .then(|| Arc::new(Audit::new(metrics.audit.route(&route.label, route.shadow)))),
+            meters: metrics.route(&route.label),
             route,
-            meters,
             origin,
             filter,
             max_entry,
@@ -56,6 +63,21 @@ impl Endpoint {
         let variant = (!entry.vary.is_empty())
             .then(|| key::variant(&self.route, &entry.vary, &head.headers, peer.ip));
         variant.filter(|variant| *variant != entry.variant)
+    }
+
+    pub(super) fn fits(&self, entry: &Entry, head: &Parts, peer: Peer, audience: Audience) -> bool {
+        self.other_variant(entry, head, peer).is_none()
+            && (audience != Audience::IfPublic || entry.traits.public)
+    }
+
+    /// A body of unknown length may be an endless stream, unless someone named its path and gave it a `ttl`.
+    pub(super) fn patience_for(&self, body: &Body) -> Duration {
+        let is_named = || self.route.has_ttl() && self.route.pattern.shape() != "/**";
+        if body.size_hint().exact().is_some() || is_named() {
+            self.lane.timeout()
+        } else {
+            STREAM_PATIENCE
+        }
     }
 
     pub(super) fn reason_for_nobody(&self) -> Reason {
@@ -101,7 +123,7 @@ impl Target<'_> {
         let Endpoint { route, filter, .. } = &**self.endpoint;
         let id = route.exists.as_ref().and_then(|exists| exists.id(&self.values));
         match filter.as_ref().zip(id).map(|(filter, id)| (id, filter.admit(id, caller.arrived))) {
-            Some((_, Verdict::Refused)) => Err(Problem::not_found(Reason::Filter)),
+            Some((_, Verdict::Refused)) if !route.shadow => Err(Problem::not_found(Reason::Filter)),
             admitted => Ok(admitted),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Instant, SystemTime},
 };
 
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use hyper::body::Body as _;
 use serde::de::IgnoredAny;
 
 use super::{
-    Entry,
+    Cache, Entry,
     collect::Collected,
     compress::decompress,
     entry::{Draft, Traits},
@@ -41,21 +41,12 @@ use crate::{
     },
 };
 
-/// How long a body of unknown length may take where no route of its own says that it should be cached.
-const STREAM_PATIENCE: Duration = Duration::from_secs(1);
-const STREAM_TYPES: [&str; 5] = [
-    "text/event-stream",
-    "application/grpc",
-    "multipart/x-mixed-replace",
-    "application/stream+json",
-    "application/connect+",
-];
 /// A 304 can't change these: they describe the bytes that are stored.
 const DESCRIBE_BODY: [&str; 5] =
     ["content-length", "content-encoding", "content-range", "content-md5", "etag"];
 
 /// When a fetch left, and what the sidecar knew then.
-struct Departure {
+pub struct Departure {
     stamp: Stamp,
     instant: Instant,
     time: Millis,
@@ -67,14 +58,8 @@ type Attempt = (Landing, Option<Response<Body>>);
 
 impl Fill {
     pub(super) async fn fetch(&self, as_asked: bool) -> Attempt {
-        let (cache, endpoint) = (&self.cache, &self.endpoint);
-        let (stamp, instant) = (cache.fleet.stamp(), Instant::now());
-        let departure = Departure {
-            stamp,
-            instant,
-            time: cache.clock.now(),
-            sound: cache.fleet.may_serve(instant),
-        };
+        let endpoint = &self.endpoint;
+        let departure = self.depart();
         let mut request = self.request(as_asked);
         let confirming = self
             .held
@@ -92,6 +77,12 @@ impl Fill {
         }
         endpoint.observe(self.admitted, response.status());
         self.take(response, departure, as_asked, confirmed.is_some()).await
+    }
+
+    pub(super) fn depart(&self) -> Departure {
+        let Cache { fleet, clock, .. } = &*self.cache;
+        let (stamp, instant) = (fleet.stamp(), Instant::now());
+        Departure { stamp, instant, time: clock.now(), sound: fleet.may_serve(instant) }
     }
 
     fn request(&self, as_asked: bool) -> Request<Body> {
@@ -130,7 +121,7 @@ impl Fill {
         date.or(held.header(ETAG)).is_some()
     }
 
-    async fn take(
+    pub(super) async fn take(
         &self,
         response: Response<Body>,
         departure: Departure,
@@ -149,8 +140,7 @@ impl Fill {
         };
 
         let is_sized = body.size_hint().exact().is_some();
-        let is_expected = is_sized || self.endpoint.expects_whole_bodies;
-        let patience = if is_expected { self.endpoint.lane.timeout() } else { STREAM_PATIENCE };
+        let patience = self.endpoint.patience_for(&body);
         let sent = match self.cache.budget.collect(body, self.endpoint.max_entry, patience).await {
             Collected::Whole(bytes) => bytes,
             Collected::Unfinished(_, Reason::Streaming)
@@ -193,8 +183,7 @@ impl Fill {
     ) -> Result<(Terms, Option<Reason>), Reason> {
         let route = &self.endpoint.route;
         let answer = Fetched { status: head.status, headers: &head.headers, sent, received };
-        let media_type = headers::media_type(&head.headers);
-        if STREAM_TYPES.iter().any(|stream| media_type.starts_with(stream)) {
+        if storing::is_stream(&head.headers) {
             return Err(Reason::Streaming);
         }
         let has_fallback = self
@@ -286,8 +275,8 @@ impl Fill {
         let (route, not_found) = (&self.endpoint.route, storing::is_not_found(status));
         let mut tags = route.entry_tags(self.head.uri.path(), &self.values, not_found);
         tags.extend(storing::origins_tags(headers));
-        // A 404 outlives the purge of the entry that it replaces.
-        tags.extend((!not_found).then(|| self.key.tag()));
+        tags.push(self.key.tag(not_found));
+        tags.extend(self.fetcher());
         if self.audience == Audience::OneUser {
             tags.extend(credentials::owner_tags(&Keyed::of(route, &self.head).credentials));
         }

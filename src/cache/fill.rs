@@ -158,7 +158,7 @@ impl Fill {
     }
 
     /// Takes a value from Redis into L1, and returns it if it saves the fetch.
-    fn consider(&mut self, value: Bytes) -> Option<Arc<Entry>> {
+    pub(super) fn consider(&mut self, value: Bytes) -> Option<Arc<Entry>> {
         let now = self.cache.clock.now();
         let entry = Arc::new(Entry::decode(self.slot, value, now)?);
         let freshness = self.cache.freshness(&entry, now);
@@ -186,7 +186,7 @@ impl Fill {
     }
 
     /// Records a landing in this process. Returns the entry that Redis should have.
-    fn settle(&self, landing: &Landing) -> Option<Arc<Entry>> {
+    pub(super) fn settle(&self, landing: &Landing) -> Option<Arc<Entry>> {
         let (cache, now) = (&self.cache, self.cache.clock.now());
         let rest =
             |span| self.held.iter().for_each(|held| held.next_refresh.store(now + span, Relaxed));
@@ -222,11 +222,13 @@ impl Fill {
             .as_ref()
             .is_some_and(|held| self.cache.freshness(held, now) <= Freshness::Fallback)
         {
-            self.cache.fleet.announce(Change::default().purge(Strength::Hard, [self.key.tag()]));
+            self.cache
+                .fleet
+                .announce(Change::default().purge(Strength::Hard, [self.key.tag(false)]));
         }
     }
 
-    async fn share(&self, lease: Option<Lease>, entry: Option<Arc<Entry>>) {
+    pub(super) async fn share(&self, lease: Option<Lease>, entry: Option<Arc<Entry>>) {
         if let Some(l2) = self.cache.l2().filter(|_| lease.is_some() || entry.is_some()) {
             Box::pin(l2.land(self.slot, lease, entry.as_deref(), self.cache.clock.now())).await;
         }

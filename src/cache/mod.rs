@@ -1,6 +1,7 @@
 //! The tiers and flights. `read.rs` is the request path, `fill.rs` the fetch, `write.rs` invalidation.
 
 mod answer;
+mod audit;
 mod collect;
 mod compress;
 mod endpoint;
@@ -14,8 +15,10 @@ mod miss;
 mod pass;
 mod read;
 mod respond;
+mod shadow;
 mod site;
 mod usage;
+mod verify;
 mod write;
 
 use std::{sync::Arc, time::Duration};

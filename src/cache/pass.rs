@@ -28,7 +28,7 @@ impl Endpoint {
             reason,
             Reason::CacheOff | Reason::Method | Reason::Upgrade | Reason::DotSegments
         );
-        if self.route.credentials == Credentials::Strip && is_routes_read {
+        if self.route.credentials == Credentials::Strip && is_routes_read && !self.route.shadow {
             key::clean(&self.route, &mut head);
         }
         caller.peer.add_forwarded_headers(&mut head.headers);

@@ -68,6 +68,10 @@ impl Site {
             audience: Audience::Nobody,
             admitted: None,
         };
+        if let Some(audit) = target.endpoint.audit.as_ref().filter(|_| target.endpoint.route.shadow)
+        {
+            return Box::pin(read.shadow(audit)).await;
+        }
         match read.decide().await? {
             Decision::Serve(served) => Ok(served.answer(&self.cache, read.head).await),
             Decision::Relay(answer) => Ok(*answer),
@@ -89,54 +93,50 @@ impl Site {
 
 impl Read<'_, '_> {
     async fn decide(&mut self) -> Result<Decision, Problem> {
-        let (cache, arrived) = (&self.site.cache, self.caller.arrived);
-        self.identify();
-        match self.audience {
-            Audience::Nobody => {
-                return Ok(Decision::Bypass(self.target.endpoint.reason_for_nobody()));
-            }
-            Audience::Members
-                if Box::pin(self.site.user(
-                    &self.target.endpoint.route,
-                    &self.head,
-                    self.caller,
-                ))
-                .await
-                .is_none() =>
-            {
-                return Ok(Decision::Bypass(Reason::Unauthenticated));
-            }
-            _ => {}
+        if let Some(reason) = self.bypass_reason().await {
+            return Ok(Decision::Bypass(reason));
         }
-        if !cache.fleet.may_serve(arrived) && !Box::pin(cache.fleet.catch_up(arrived)).await {
-            return Ok(Decision::Bypass(Reason::CatchingUp));
-        }
-
-        for flights in 0.. {
-            let held = match self.look_in_l1() {
-                Ok(held) => held,
-                Err(reason) => return Ok(Decision::Bypass(reason)),
-            };
+        for flights in 0..=MAX_FLIGHTS {
+            let Ok(held) = self.look_in_l1() else { break };
             if let Some(served) =
                 held.as_ref().and_then(|entry| self.serve_at_once(entry, Outcome::L1Hit))
             {
                 return Ok(Decision::Serve(served));
             }
-            // Joining a flight costs the origin nothing, so it needs no probe.
-            if self.admitted.is_none()
-                && self.target.endpoint.filter.is_some()
-                && !cache.flights.is_flying(self.slot)
-            {
-                self.admitted = self.target.admit(self.caller)?;
-            }
-            if let Some(decision) = Box::pin(self.miss(held, flights >= MAX_FLIGHTS)).await? {
+            self.ask_filter()?;
+            if let Some(decision) = Box::pin(self.miss(held, flights == MAX_FLIGHTS)).await? {
                 return Ok(decision);
-            }
-            if flights > MAX_FLIGHTS {
-                break;
             }
         }
         Ok(Decision::Bypass(Reason::Variants))
+    }
+
+    /// Finds the request's key, and whether it may use the cache at all.
+    pub(super) async fn bypass_reason(&mut self) -> Option<Reason> {
+        let (site, endpoint, arrived) = (self.site, self.target.endpoint, self.caller.arrived);
+        self.identify();
+        if self.audience == Audience::Nobody {
+            return Some(endpoint.reason_for_nobody());
+        }
+        if self.audience == Audience::Members
+            && Box::pin(site.user(&endpoint.route, &self.head, self.caller)).await.is_none()
+        {
+            return Some(Reason::Unauthenticated);
+        }
+        let fleet = &site.cache.fleet;
+        (!fleet.may_serve(arrived) && !Box::pin(fleet.catch_up(arrived)).await)
+            .then_some(Reason::CatchingUp)
+    }
+
+    /// Joining a flight costs the origin nothing, so it needs no probe.
+    fn ask_filter(&mut self) -> Result<(), Problem> {
+        if self.admitted.is_none()
+            && self.target.endpoint.filter.is_some()
+            && !self.site.cache.flights.is_flying(self.slot)
+        {
+            self.admitted = self.target.admit(self.caller)?;
+        }
+        Ok(())
     }
 
     fn identify(&mut self) {
@@ -149,7 +149,7 @@ impl Read<'_, '_> {
     }
 
     /// The entry for this request, however old. The one at the key says which headers pick a variant.
-    fn look_in_l1(&mut self) -> Result<Option<Arc<Entry>>, Reason> {
+    pub(super) fn look_in_l1(&mut self) -> Result<Option<Arc<Entry>>, Reason> {
         let l1 = &self.site.cache.l1;
         let Some(mut entry) = l1.get(self.slot) else { return Ok(None) };
         if self.slot == self.key && !self.follow_vary(&entry)? {
@@ -173,13 +173,12 @@ impl Read<'_, '_> {
     }
 
     pub(super) fn fits(&self, entry: &Entry) -> bool {
-        self.target.endpoint.other_variant(entry, &self.head, self.caller.peer).is_none()
-            && (self.audience != Audience::IfPublic || entry.traits.public)
+        self.target.endpoint.fits(entry, &self.head, self.caller.peer, self.audience)
     }
 
     /// Serves an entry that needs no wait for the origin, and starts its refresh if it is due one.
     pub(super) fn serve_at_once(&self, entry: &Arc<Entry>, hit: Outcome) -> Option<Served> {
-        let now = self.site.cache.clock.now();
+        let (route, now) = (&self.target.endpoint.route, self.site.cache.clock.now());
         let (outcome, reason) = match self.site.cache.freshness(entry, now) {
             Freshness::Fresh => (hit, None),
             Freshness::Stale => (Outcome::Stale, None),
@@ -190,6 +189,8 @@ impl Read<'_, '_> {
         };
         if outcome == Outcome::Stale {
             self.refresh(entry, now);
+        } else if route.verify > 0.0 && fastrand::f64() < route.verify {
+            self.verify(entry);
         }
         Some(Served { entry: entry.clone(), outcome, reason, now })
     }

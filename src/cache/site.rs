@@ -7,7 +7,7 @@ use http::{Method, Request, StatusCode, header::UPGRADE, request::Parts};
 use hyper::body::Body as _;
 use ipnet::IpNet;
 
-use super::{Answer, Cache, Endpoint, Problem, Target, collect::Collected};
+use super::{Answer, Cache, Endpoint, Problem, Target, audit::Report, collect::Collected};
 use crate::{
     config::Config,
     guard::{
@@ -62,13 +62,7 @@ impl Site {
         let endpoint = |route: &Arc<Route>| {
             let filter = route.exists.as_ref().and_then(|exists| filters.get(&exists.filter));
             let max_entry = config.l1.max_entry.0 as usize;
-            Arc::new(Endpoint::new(
-                route.clone(),
-                metrics.route(&route.label),
-                origin.clone(),
-                filter,
-                max_entry,
-            ))
+            Arc::new(Endpoint::new(route.clone(), metrics, origin.clone(), filter, max_entry))
         };
         let auth =
             |check| Auth::new(check, origin.clone(), cache.fleet.clone(), cache.clock.clone());
@@ -95,6 +89,15 @@ impl Site {
         }
     }
 
+    /// What shadow mode and `verify` have found.
+    pub fn audits(&self) -> Vec<Report> {
+        let audited = self
+            .endpoints
+            .iter()
+            .filter_map(|endpoint| Some(endpoint.audit.as_ref()?.report(&endpoint.route.label)));
+        audited.collect()
+    }
+
     /// `normal` comes from `path::normal`.
     pub fn target<'a>(&'a self, normal: &'a str, query: Option<&'a str>) -> Target<'a> {
         match self.config.routes.find(normal, query) {
@@ -112,8 +115,13 @@ impl Site {
         caller: Caller,
     ) -> Result<Answer, Problem> {
         let (head, body) = request.into_parts();
-        self.guard(target, &head, caller).await?;
         let route = &target.endpoint.route;
+        match self.guard(target, &head, caller).await {
+            Err(problem) if route.shadow && problem.reason != Reason::Internal => {
+                return Box::pin(self.wave_through(target.endpoint, head, body, caller)).await;
+            }
+            guarded => guarded?,
+        }
         let reads = matches!(head.method, Method::GET | Method::HEAD);
         let reason = match self.bypass_reason(target, &head) {
             _ if !reads && route.cache_methods.contains(&head.method) => {

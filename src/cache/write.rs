@@ -2,15 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use http::{Request, Response, request::Parts};
 
-use super::{Answer, Caller, Endpoint, Problem, Site, collect::Collected, compress::decompress};
+use super::{Answer, Caller, Endpoint, Problem, Site, collect::Collected, compress::decoded};
 use crate::{
     origin::{Body, OriginError, Priority},
     policy::{
         change::Change,
-        coding::{self, Encoded},
         outcome::{Outcome, Reason},
         write::{Ending, Write},
     },
@@ -65,7 +63,7 @@ impl Site {
         if write.wants_body() && head.status.is_success() {
             body = match self.cache.budget.collect(body, limit, ID_PATIENCE).await {
                 Collected::Whole(bytes) => {
-                    plain = decoded(coding::encoded(&head.headers), bytes.clone(), limit).await;
+                    plain = decoded(&head.headers, bytes.clone(), limit).await;
                     Body::Held(bytes)
                 }
                 Collected::Unfinished(body, _) | Collected::Broken(body) => body,
@@ -90,13 +88,5 @@ impl Site {
             }
             fleet.publish(change).await;
         }
-    }
-}
-
-async fn decoded(encoded: Encoded, bytes: Bytes, limit: usize) -> Option<Bytes> {
-    match encoded {
-        Encoded::No => Some(bytes),
-        Encoded::With(coding) => decompress(coding, bytes, limit).await.ok(),
-        Encoded::Unknown => None,
     }
 }

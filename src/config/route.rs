@@ -14,6 +14,7 @@ use super::{
 };
 use crate::policy::{
     clock::millis,
+    difference::Field,
     digest::Digest,
     headers::{self, Role},
     id::FilterKey,
@@ -95,6 +96,13 @@ pub struct RouteTable {
     pub on_write: Option<OnWrite>,
     /// The filter to which a write here adds an id. Not in `[defaults]`.
     pub creates: Option<String>,
+
+    /// Answer every request from the origin, and report what caching and the guards would have done. Default: false.
+    pub shadow: Option<bool>,
+    /// The share of hits that are fetched again in the background, compared, and repaired if they differ. Default: "0%".
+    pub verify: Option<Share>,
+    /// JSON fields that `shadow` and `verify` don't compare: a name at any depth, or a pointer such as "/items/*/seen_at".
+    pub ignore_fields: Vec<String>,
 }
 
 pub fn build(file: &File) -> Result<Routes, Invalid> {
@@ -156,6 +164,8 @@ impl RouteTable {
         }
         inherit!(ttl, stale, stale_if_error, not_found_ttl, jitter, credentials, override_private);
         inherit!(cache, cache_methods, limit, timeout, max_concurrent, invalidate_again, on_write);
+        inherit!(shadow, verify);
+        table.ignore_fields.extend(defaults.ignore_fields);
         table.ignore_query.extend(defaults.ignore_query);
         table.ignore_headers.extend(defaults.ignore_headers);
         table.ignore_cookies.extend(defaults.ignore_cookies);
@@ -240,6 +250,13 @@ impl RouteTable {
             invalidate_again: self.invalidate_again.map(|span| span.0),
             on_write: self.on_write.unwrap_or_default(),
             creates: self.creates.as_ref().map(|name| filter("creates", name)).transpose()?,
+            shadow: self.shadow.unwrap_or(false),
+            verify: self.verify.map_or(0.0, |Share(share)| share),
+            ignore_fields: self
+                .ignore_fields
+                .iter()
+                .map(|text| Field::parse(text.trim()))
+                .collect(),
             pattern,
         };
         route.fingerprint = fingerprint(&route, file);
@@ -328,6 +345,8 @@ fn fingerprint(route: &Route, file: &File) -> u64 {
         params,
         file.server.tls.is_some(),
     );
-    let settings = (origin, &route.path, route.expiry, sharing, &route.tags, &route.exists);
+    let audited = (route.shadow, route.verify > 0.0 && members.is_some());
+    let settings =
+        (origin, audited, &route.path, route.expiry, sharing, &route.tags, &route.exists);
     Digest::new(b'R').field(format!("{settings:?}")).narrow()
 }

@@ -29,9 +29,9 @@ impl Key {
         Self(Digest::new(b'V').field(self.0.to_le_bytes()).field(variant.to_le_bytes()).wide())
     }
 
-    /// Lets the fleet purge one key, with its variants.
-    pub fn tag(self) -> Tag {
-        Tag(self.0 as u64)
+    /// Lets the fleet purge one key, with its variants. A 404 has its own, to outlive what it replaces.
+    pub fn tag(self, not_found: bool) -> Tag {
+        Tag(self.0 as u64 ^ u64::from(not_found))
     }
 }
 
@@ -168,6 +168,13 @@ impl<'a> Keyed<'a> {
         all.filter(|(name, _)| {
             !matches!(name.as_str(), "accept" | "content-type" | "content-encoding")
         })
+    }
+
+    /// The same for all requests with these credentials. No write purges it.
+    pub fn fetcher(&self) -> Tag {
+        let mut digest = Digest::new(b'F');
+        self.add_credentials(&mut digest);
+        Tag(digest.narrow())
     }
 
     pub fn query_credentials(&self) -> impl Iterator<Item = &'a str> {

@@ -8,6 +8,7 @@ pub mod coding;
 pub mod conditions;
 mod create;
 pub mod credentials;
+pub mod difference;
 pub mod digest;
 pub mod graphql;
 pub mod headers;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{
     clock::Millis,
+    difference::Field,
     id::{FilterKey, Id},
     params::{Rule, Values},
     pattern::Pattern,
@@ -121,6 +122,11 @@ pub struct Route {
     pub invalidate_again: Option<Duration>,
     pub on_write: OnWrite,
     pub creates: Option<FilterKey>,
+
+    pub shadow: bool,
+    /// The share of hits that are compared with the origin.
+    pub verify: f64,
+    pub ignore_fields: Vec<Field>,
 }
 
 impl Route {

@@ -29,6 +29,14 @@ pub const LOGIN_HEADERS: &[&str] = &[
     "x-xsrf-token",
 ];
 
+const STREAM_TYPES: [&str; 5] = [
+    "text/event-stream",
+    "application/grpc",
+    "multipart/x-mixed-replace",
+    "application/stream+json",
+    "application/connect+",
+];
+
 /// An answer's head, with the times at which its request left and it arrived.
 pub struct Fetched<'a> {
     pub status: StatusCode,
@@ -52,6 +60,11 @@ pub fn is_failure(status: StatusCode) -> bool {
 
 pub fn is_not_found(status: StatusCode) -> bool {
     matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE)
+}
+
+pub fn is_stream(headers: &HeaderMap) -> bool {
+    let media_type = headers::media_type(headers);
+    STREAM_TYPES.iter().any(|stream| media_type.starts_with(stream))
 }
 
 /// `random` is in `0.0..1.0`, and picks the jitter.

@@ -74,13 +74,19 @@ impl Admin {
                     .map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))?;
                 Ok(problem::own_response(StatusCode::OK, prometheus::TEXT_FORMAT, metrics))
             }
+            ("GET", ["v1", "shadow"]) => {
+                Ok(problem::json(StatusCode::OK, &serde_json::json!({ "routes": site.audits() })))
+            }
             ("POST", ["v1", "purge"]) => purge::purge(&site, read_json(body).await?).await,
             ("POST", ["v1", "filters", name]) => {
                 purge::teach(&site, name, read_json(body).await?).await
             }
-            (_, ["healthz" | "readyz" | "metrics"] | ["v1", "purge"] | ["v1", "filters", _]) => {
-                Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "this path doesn't take that method"))
-            }
+            (
+                _,
+                ["healthz" | "readyz" | "metrics"]
+                | ["v1", "purge" | "shadow"]
+                | ["v1", "filters", _],
+            ) => Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "this path doesn't take that method")),
             _ => Err(refusal(StatusCode::NOT_FOUND, "the admin port has no such path")),
         }
     }

@@ -1,5 +1,6 @@
 //! The metric catalogue and the logs.
 
+pub mod audit;
 mod catalogue;
 pub mod filter;
 pub mod fleet;

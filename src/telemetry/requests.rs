@@ -5,7 +5,7 @@ use std::{sync::OnceLock, time::Duration};
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec};
 use strum::{EnumCount, IntoEnumIterator};
 
-use super::Catalogue;
+use super::{Catalogue, audit::AuditMetrics};
 use crate::policy::outcome::{Outcome, Reason};
 
 #[derive(Clone)]
@@ -13,11 +13,13 @@ pub struct RequestMetrics {
     requests: IntCounterVec,
     latency: HistogramVec,
     reasons: IntCounterVec,
+    pub audit: AuditMetrics,
 }
 
 impl RequestMetrics {
     pub fn new(catalogue: &Catalogue) -> Self {
         Self {
+            audit: AuditMetrics::new(catalogue),
             requests: catalogue.counters(
                 "seawall_requests_total",
                 "Client requests, each counted once.",

@@ -1,0 +1,152 @@
+//! Shadow mode: the origin answers every request, and the cache only takes notes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Response, StatusCode, request::Parts, response};
+
+use super::{
+    Answer, Caller, Endpoint, Entry, Problem, Site, audit::Audit, collect::Collected,
+    compress::decoded, fetch::Departure, fill::Fill, read::Read,
+};
+use crate::{
+    fleet::Stamp,
+    guard::filter::Verdict,
+    origin::{Body, Priority},
+    policy::{
+        key::{Audience, Keyed},
+        lifetime::Freshness,
+        outcome::{Outcome, Reason},
+        storing,
+    },
+    telemetry::audit::Finding,
+};
+
+/// What the cache would have done, as known when the request arrived.
+struct Notes {
+    fill: Fill,
+    audit: Arc<Audit>,
+    held: Option<(Arc<Entry>, Freshness)>,
+    before: Stamp,
+    departure: Departure,
+}
+
+impl Site {
+    /// For a request that a guard would have refused.
+    pub(super) async fn wave_through(
+        self: &Arc<Self>,
+        endpoint: &Arc<Endpoint>,
+        head: Parts,
+        body: Body,
+        caller: Caller,
+    ) -> Result<Answer, Problem> {
+        endpoint.audit.iter().for_each(|audit| audit.would(Outcome::Refused));
+        match head.method.is_safe() {
+            true => endpoint.pass(head, body, caller, Reason::Shadow, None).await,
+            false => self.write(endpoint, head, body, caller).await,
+        }
+    }
+}
+
+impl Read<'_, '_> {
+    pub(super) async fn shadow(mut self, audit: &Arc<Audit>) -> Result<Answer, Problem> {
+        let (cache, endpoint) = (&self.site.cache, self.target.endpoint);
+        let notes = self.take_notes(audit).await.map_err(|outcome| audit.would(outcome));
+        let is_head = self.head.method == Method::HEAD;
+        let mut answer = endpoint
+            .pass(self.head, Body::Held(self.body), self.caller, Reason::Shadow, self.admitted)
+            .await;
+        let Ok(notes) = notes else { return answer };
+
+        let mut copy = None;
+        if let Ok(Answer { response, .. }) = &mut answer {
+            let (head, mut body) =
+                std::mem::replace(response, Response::new(Body::empty())).into_parts();
+            let is_whole = !is_head
+                && !matches!(head.status, StatusCode::NOT_MODIFIED | StatusCode::PARTIAL_CONTENT);
+            if is_whole && !storing::is_stream(&head.headers) {
+                let patience = endpoint.patience_for(&body);
+                body = match cache.budget.collect(body, endpoint.max_entry, patience).await {
+                    Collected::Whole(bytes) => {
+                        Body::Held(copy.insert((head.clone(), bytes)).1.clone())
+                    }
+                    Collected::Unfinished(body, _) | Collected::Broken(body) => body,
+                };
+            }
+            *response = Response::from_parts(head, body);
+        }
+        tokio::spawn(notes.complete(copy));
+        answer
+    }
+
+    /// Err is the outcome of a request that the cache would have had no part in.
+    async fn take_notes(&mut self, audit: &Arc<Audit>) -> Result<Notes, Outcome> {
+        let cache = &self.site.cache;
+        self.admitted = self.target.admit(self.caller).unwrap_or_default();
+        if matches!(self.admitted, Some((_, Verdict::Refused))) {
+            return Err(Outcome::Refused);
+        }
+        if self.bypass_reason().await.is_some() {
+            return Err(Outcome::Bypass);
+        }
+        let before = cache.fleet.stamp();
+        let held = self.look_in_l1().map_err(|_| Outcome::Bypass)?;
+        let held = held.map(|entry| (entry.clone(), cache.freshness(&entry, cache.clock.now())));
+        let fill = self.fill(None, Priority::User);
+        Ok(Notes { departure: fill.depart(), fill, audit: audit.clone(), held, before })
+    }
+}
+
+impl Notes {
+    /// `answer` is the origin's, if it was a whole one that could be kept.
+    async fn complete(self, answer: Option<(response::Parts, Bytes)>) {
+        let Self { mut fill, audit, held, before, departure } = self;
+        let hit = match held {
+            Some((entry, Freshness::Fresh)) => Some((entry, Outcome::L1Hit)),
+            Some((entry, Freshness::Stale)) => Some((entry, Outcome::Stale)),
+            _ => fill.filled_by_another().await,
+        };
+        let outcome = hit.as_ref().map_or(Outcome::Miss, |(_, outcome)| *outcome);
+        let Some((head, sent)) = answer else { return audit.would(outcome) };
+        let plain = decoded(&head.headers, sent.clone(), fill.endpoint.max_entry).await;
+        let status = head.status;
+
+        if matches!(outcome, Outcome::Miss | Outcome::Stale) {
+            let (landing, _) = fill
+                .take(Response::from_parts(head, Body::Held(sent)), departure, true, false)
+                .await;
+            // What was fetched for one user and is meant for all stays in this process.
+            let is_users = fill.audience != Audience::OneUser
+                && !Keyed::of(&fill.endpoint.route, &fill.head).credentials.is_empty();
+            fill.share(None, fill.settle(&landing).filter(|_| !is_users)).await;
+        }
+        audit.would(outcome);
+        let Some((entry, _)) = hit else { return };
+        match fill.difference(&entry, status, plain).await {
+            _ if storing::is_failure(status) => audit.meters.found(Finding::Failed).inc(),
+            None => audit.meters.found(Finding::Same).inc(),
+            Some(_) if fill.cache.freshness(&entry, 0) == Freshness::Invalidated => {
+                audit.meters.found(Finding::Raced).inc()
+            }
+            Some(field) => fill.record_difference(&audit, &entry, before, field).await,
+        }
+    }
+}
+
+impl Fill {
+    /// The entry that this request would have waited for, or found in Redis.
+    async fn filled_by_another(&mut self) -> Option<(Arc<Entry>, Outcome)> {
+        let cache = self.cache.clone();
+        let is_fresh =
+            |entry: &Arc<Entry>| cache.freshness(entry, cache.clock.now()) == Freshness::Fresh;
+        let (entry, outcome) = match cache.l1.get(self.slot).filter(is_fresh) {
+            Some(entry) => (entry, Outcome::Collapsed),
+            None => {
+                let entry = self.consider(cache.l2()?.get(self.slot).await.ok()??)?;
+                let outcome = if is_fresh(&entry) { Outcome::L2Hit } else { Outcome::Stale };
+                (entry, outcome)
+            }
+        };
+        self.endpoint.fits(&entry, &self.head, self.peer, self.audience).then_some((entry, outcome))
+    }
+}
