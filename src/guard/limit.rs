@@ -38,12 +38,9 @@ impl Limits {
     pub async fn take(&self, bucket: u128, count: u32, window: Duration) -> Result<(), Duration> {
         let local = self.windows.get_with((bucket, window), Arc::default);
         let asked = Instant::now();
-        if let Some(wait) = local.lock().wait(count, asked) {
-            return Err(wait);
-        }
-        let Some((used, left)) = self.count_in_redis(bucket, window).await else {
-            return local.lock().take(count, window, Instant::now());
-        };
+        // The count here is never above the fleet's, so a refusal needs no call.
+        local.lock().take(count, window, asked)?;
+        let Some((used, left)) = self.count_in_redis(bucket, window).await else { return Ok(()) };
         local.lock().follow(used, asked + left, Instant::now());
         if used <= count { Ok(()) } else { Err(left) }
     }

@@ -27,8 +27,10 @@ impl Window {
 
     /// Follows a count that is kept elsewhere, whose reports may arrive out of order.
     pub fn follow(&mut self, used: u32, ends: Instant, now: Instant) {
-        let known = if self.left(now).is_some() { self.used } else { 0 };
-        *self = Self { ends: Some(ends), used: used.max(known) };
+        *self = match self.left(now) {
+            Some(left) => Self { ends: Some(ends.min(now + left)), used: used.max(self.used) },
+            None => Self { ends: Some(ends), used },
+        };
     }
 
     fn left(&self, now: Instant) -> Option<Duration> {
@@ -54,10 +56,10 @@ mod tests {
     }
 
     #[test]
-    fn a_late_report_frees_no_place() {
+    fn a_report_neither_frees_a_place_nor_extends_the_window() {
         let (mut window, now) = (Window::default(), Instant::now());
         window.follow(5, now + SECOND, now);
-        window.follow(4, now + SECOND, now);
+        window.follow(4, now + SECOND * 9, now);
         assert_eq!(window.wait(5, now), Some(SECOND));
     }
 }

@@ -72,14 +72,18 @@ fn read_lines(mut text: impl BufRead, add: Add) -> Result<(), Fault> {
         if text.read_line(&mut line)? == 0 {
             break;
         }
-        let line = line.trim_matches(|c: char| c.is_whitespace() || c == BYTE_ORDER_MARK);
-        let id = id_of_line(line).map_err(|cause| {
-            Fault::Malformed(format!("line {number}, {}, {cause}", excerpt(line)))
-        })?;
-        if !id.is_empty() {
-            count += 1;
-            is_word = !id.contains(|c: char| c.is_ascii_digit());
-            add(&id)?;
+        for row in line.split('\r') {
+            // A spreadsheet pads its rows with separators for the columns that are empty.
+            let row = row.trim_end_matches(|c: char| c.is_whitespace() || matches!(c, ',' | ';'));
+            let row = row.trim_start_matches(|c: char| c.is_whitespace() || c == BYTE_ORDER_MARK);
+            let id = id_of_line(row).map_err(|cause| {
+                Fault::Malformed(format!("line {number}, {}, {cause}", excerpt(row)))
+            })?;
+            if !id.is_empty() {
+                count += 1;
+                is_word = !id.contains(|c: char| c.is_ascii_digit());
+                add(&id)?;
+            }
         }
     }
     if count == 1 && is_word {
@@ -99,7 +103,7 @@ fn id_of_line(line: &str) -> Result<Cow<'_, str>, &'static str> {
     } else if line.starts_with(['{', '[']) {
         return Err("looks like JSON, which must be one array of ids");
     } else if line.contains(|c: char| c.is_whitespace() || c.is_control() || ",;|\"".contains(c)) {
-        return Err("is not one id; an id with spaces or separators needs double quotes");
+        return Err("is not one id: list one column, and quote ids that have spaces or separators");
     } else {
         within('\'').unwrap_or(line).into()
     };
@@ -200,6 +204,7 @@ mod tests {
             "7\n18446744073709551617\n9007199254740993",
             "\u{feff}7\r\n\r\n 18446744073709551617\t\r\n9007199254740993\r\n\r\n",
             "\"007\"\n'18446744073709551617'\n\"\"\n\"9007199254740993\"\n",
+            "7,\r,\r18446744073709551617;;\r\"9007199254740993\",\r",
             "[7,18446744073709551617,9007199254740993]",
             "\u{feff}\r\n [ \"7\",\r\n\"18446744073709551617\", 9007199254740993 ]\r\n",
             r#"[{"id":7,"of":{"id":1}},{"id":18446744073709551617},{"id":"900719925474099\u0033"}]"#,

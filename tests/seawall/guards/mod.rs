@@ -1,1 +1,13 @@
-//! Filters, limits and bounds on the origin's load.
+//! The origin's load stays bounded, whatever the traffic.
+
+mod connections;
+mod creates;
+mod filter;
+mod id_lists;
+mod internal;
+mod limits;
+mod memory;
+mod never_denied;
+mod params;
+mod shared_filter;
+mod shops;
