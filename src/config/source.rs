@@ -108,8 +108,13 @@ fn from_environment(text: &str) -> Result<String, String> {
     Ok(expanded + rest)
 }
 
-/// Turns serde's list of every known key into the nearest one.
+/// Turns serde's list of every known key into the nearest one, and explains a bare number.
 fn with_suggestion(message: &str) -> String {
+    if message.starts_with("invalid type: integer") && message.ends_with("expected a string") {
+        return format!(
+            "{message}; a span or size needs quotes and a unit, as in \"30s\" or \"1MiB\""
+        );
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     let Some(unknown) = quoted.next().filter(|_| message.starts_with("unknown field")) else {
         return message.replace("missing field", "missing key");

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use matchit::{InsertError, Router};
+
 use super::{
     params::Values,
     path,
@@ -12,7 +14,8 @@ use super::{
 #[derive(Clone, Debug, Default)]
 pub struct Routes {
     routes: Vec<Arc<Route>>,
-    router: matchit::Router<usize>,
+    /// One, unless a tail and a parameter start at the same place, which no router takes together.
+    routers: Vec<Router<usize>>,
     /// Indexes of `routes`, the most specific first.
     by_rank: Vec<usize>,
     internal: Vec<Pattern>,
@@ -21,29 +24,22 @@ pub struct Routes {
 impl Routes {
     /// The error has the index of a route whose path can't be added, and the cause.
     pub fn new(routes: Vec<Route>) -> Result<Self, (usize, String)> {
-        let mut router = matchit::Router::new();
+        let mut routers = Vec::new();
         for (index, route) in routes.iter().enumerate() {
-            router.insert(path::normal(&route.path), index).map_err(|error| {
-                let cause = match error {
-                    matchit::InsertError::Conflict { with } => {
-                        format!("matches the same paths as {with}")
-                    }
-                    other => other.to_string(),
-                };
-                (index, cause)
-            })?;
+            insert(&mut routers, route, index).map_err(|cause| (index, cause))?;
         }
         for (index, route) in routes.iter().enumerate() {
             // A tail may be empty, unless another route has that path.
             if let Some((parent, _)) = route.path.split_once("/{*") {
-                let _ = router.insert(path::normal(&format!("{parent}/")), index);
+                let parent = path::normal(&format!("{parent}/")).into_owned();
+                let _ = routers.iter_mut().any(|router| router.insert(&parent, index).is_ok());
             }
         }
         let mut by_rank: Vec<_> = (0..routes.len()).collect();
         by_rank.sort_by_cached_key(|index| routes[*index].pattern.rank());
         Ok(Self {
             routes: routes.into_iter().map(Arc::new).collect(),
-            router,
+            routers,
             by_rank,
             internal: Vec::new(),
         })
@@ -77,7 +73,9 @@ impl Routes {
         normal: &'a str,
         query: Option<&'a str>,
     ) -> Option<(usize, Values<'a>)> {
-        let found = self.router.at(normal).ok()?;
+        let rank = |index: usize| self.by_rank.iter().position(|ranked| *ranked == index);
+        let matches = self.routers.iter().filter_map(|router| router.at(normal).ok());
+        let found = matches.min_by(|one, other| rank(*one.value).cmp(&rank(*other.value)))?;
         Some((*found.value, Values::new(found.params.iter(), query)))
     }
 
@@ -113,4 +111,25 @@ impl Routes {
         shapes.dedup();
         shapes
     }
+}
+
+/// Adds a route to the first router that takes it, or else to a new one.
+fn insert(routers: &mut Vec<Router<usize>>, route: &Route, index: usize) -> Result<(), String> {
+    let path = path::normal(&route.path);
+    let is_as_specific = |other: &str| {
+        other.parse().is_ok_and(|other: Pattern| other.rank() == route.pattern.rank())
+    };
+    for router in routers.iter_mut() {
+        match router.insert(&*path, index) {
+            Err(InsertError::Conflict { with }) if is_as_specific(&with) => {
+                return Err(format!("matches the same paths as {with}"));
+            }
+            Err(InsertError::Conflict { .. }) => {}
+            other => return other.map_err(|error| error.to_string()),
+        }
+    }
+    let mut router = Router::new();
+    router.insert(path, index).map_err(|error| error.to_string())?;
+    routers.push(router);
+    Ok(())
 }
