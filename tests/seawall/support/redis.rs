@@ -14,10 +14,7 @@ pub use self::{certificates::Certificates, cluster::Cluster, sentinel::Sentinels
 use super::{DEADLINE, Port, Process, eventually};
 
 /// The harness has a user of its own, so that a story may lock the default one.
-const BASE: &str = "
-    bind 127.0.0.1
-    user harness on nopass ~* &* +@all
-";
+const HARNESS: &str = "user harness on nopass ~* &* +@all";
 
 /// How to start a server: `Setup::valkey().with("maxmemory 2mb").start().await`.
 #[derive(Clone)]
@@ -31,7 +28,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn redis() -> Self {
-        Self { program: "redis-server".into(), settings: BASE.into(), tls: false, sentinel: false }
+        let settings = format!("bind 127.0.0.1\n{HARNESS}\n");
+        Self { program: "redis-server".into(), settings, tls: false, sentinel: false }
     }
 
     /// VALKEY_SERVER names the program, if it isn't on the PATH.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{RedisServer, Setup, hosts};
+use super::{HARNESS, RedisServer, Setup, hosts};
 use crate::support::eventually;
 
 const NAME: &str = "main";
@@ -17,8 +17,12 @@ impl Sentinels {
     pub async fn start(setup: &Setup, settings: &str) -> Self {
         let nodes: [_; 2] = tokio::join!(setup.start(), setup.start()).into();
         nodes[1].replicate(&nodes[0]).await;
-        let watching = Setup { sentinel: true, ..setup.clone() }.with(format!(
-            "sentinel monitor {NAME} 127.0.0.1 {} 1
+        // The nodes' users have rights to commands that a Sentinel lacks.
+        let shared = setup.settings.lines().filter(|line| !line.starts_with("user "));
+        let shared = shared.map(|line| format!("{line}\n")).collect();
+        let watching = Setup { sentinel: true, settings: shared, ..setup.clone() }.with(format!(
+            "{HARNESS}
+             sentinel monitor {NAME} 127.0.0.1 {} 1
              sentinel auth-user {NAME} harness
              sentinel auth-pass {NAME} any
              sentinel failover-timeout {NAME} 1000

@@ -1,0 +1,129 @@
+//! The processes under test, and the record of all that was done to them.
+
+use std::{
+    ops::Range,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::{Rows, faults::Fault};
+use crate::support::{Outcome, RedisServer, Relay, Sidecar};
+
+pub const SIDECARS: usize = 4;
+pub const ROWS: usize = 48;
+
+/// Entries outlive the check, so that expiry hides nothing, but for a few that keep expiring.
+const ROUTES: &str = r#"
+    [[routes]]
+    path = "/rows/{id}"
+    ttl = "1h"
+
+    [[routes]]
+    path = "/brief/{id}"
+    ttl = "100ms"
+    stale = "1h"
+"#;
+
+pub fn path(row: usize) -> String {
+    format!("/{}/{row}", if row.is_multiple_of(8) { "brief" } else { "rows" })
+}
+
+/// Time since the check began.
+pub type Time = Duration;
+
+/// One process. A slot's next process has the same relay, and a new number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Life {
+    pub slot: usize,
+    pub number: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Operation {
+    pub life: Life,
+    pub row: usize,
+    pub write: bool,
+    pub span: Range<Time>,
+    /// The version, and how it was served.
+    pub result: Result<(u64, Outcome), String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Strike {
+    pub fault: Fault,
+    /// None if it struck them all.
+    pub victim: Option<Life>,
+    pub span: Range<Time>,
+}
+
+#[derive(Default)]
+pub struct History {
+    pub operations: Vec<Operation>,
+    /// How many of them were answered.
+    pub answered: usize,
+    pub strikes: Vec<Strike>,
+    /// When the last reads began, with every fault long over.
+    pub settled: Time,
+}
+
+pub struct World {
+    pub relays: Vec<Relay>,
+    pub history: Mutex<History>,
+    /// Whether some sidecar is or was just now cut off, so that few reads can be judged.
+    pub in_outage: Mutex<bool>,
+    sidecars: Mutex<Vec<(Life, Arc<Sidecar>)>>,
+    consistency: String,
+    origin: Rows,
+    began: Instant,
+}
+
+impl World {
+    pub async fn start(consistency: &str) -> (Self, RedisServer) {
+        let redis = RedisServer::start().await;
+        let world = Self {
+            relays: join_all((0..SIDECARS).map(|_| Relay::start(redis.addr()))).await,
+            history: Mutex::default(),
+            in_outage: Mutex::default(),
+            sidecars: Mutex::default(),
+            consistency: consistency.to_owned(),
+            origin: Rows::serve(ROWS).await,
+            began: Instant::now(),
+        };
+        let sidecars = (0..SIDECARS).map(|slot| world.launch(Life { slot, number: 0 }));
+        *world.sidecars.lock() = join_all(sidecars).await;
+        (world, redis)
+    }
+
+    pub fn now(&self) -> Time {
+        self.began.elapsed()
+    }
+
+    pub fn answered(&self) -> usize {
+        self.history.lock().answered
+    }
+
+    pub fn sidecar(&self, slot: usize) -> (Life, Arc<Sidecar>) {
+        self.sidecars.lock()[slot].clone()
+    }
+
+    /// Clients turn to the new process as soon as it listens.
+    pub async fn replace(&self, Life { slot, number }: Life) {
+        let next = self.launch(Life { slot, number: number + 1 }).await;
+        self.sidecars.lock()[slot] = next;
+    }
+
+    async fn launch(&self, life: Life) -> (Life, Arc<Sidecar>) {
+        // No stall lasts as long as the time-out, so a stall is never an excuse.
+        let base = format!(
+            "origin.url = {:?}
+             redis = {{ url = 'redis://{}', namespace = 'test', timeout = '5s', consistency = {:?} }}",
+            self.origin.url(),
+            self.relays[life.slot].addr(),
+            self.consistency
+        );
+        (life, Arc::new(Sidecar::spawned(&base, ROUTES, &[]).await))
+    }
+}
