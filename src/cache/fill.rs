@@ -72,6 +72,10 @@ impl Fill {
                 }
                 Err(landing) => (landing, None, None),
             };
+            // The next fetch of an overtaken key can be shared, so its lease is passed on, not opened.
+            let overtaken =
+                matches!(landing, Landing::Fetched { unstored: Some(Reason::Invalidated), .. });
+            let lease = lease.filter(|_| !overtaken);
             let stored = self.settle(&landing);
             let landed = Landed { landing, held: self.held.clone() };
             flight.land(landed.clone());

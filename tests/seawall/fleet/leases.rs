@@ -111,3 +111,24 @@ async fn an_answer_that_cannot_be_shared_frees_the_other_sidecars_waiters() {
     serials.dedup();
     assert_eq!(serials.len(), 9);
 }
+
+#[tokio::test]
+async fn after_a_write_overtakes_a_fetch_the_waiting_sidecars_share_one_more() {
+    let fleet = Fleet::start(4, SHOPS).await;
+    let overtaken = fleet.origin.hold(FETCH);
+    let first = fleet[0].spawn_get("/shops/1");
+    overtaken.reached().await;
+    fleet[0].put("/shops/1", "").await;
+
+    let next = fleet.origin.hold_all(FETCH);
+    let readers = crowd(&fleet, 2);
+    overtaken.release();
+    first.await.version(0);
+    next.reached().await;
+    give_it_a_chance().await;
+    next.release();
+    for answer in all(readers).await {
+        answer.version(1);
+    }
+    assert_eq!(fleet.origin.count(FETCH), 2);
+}
