@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use http::StatusCode;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::{Entry, fill::Fill, verify::Repairs};
@@ -37,7 +37,7 @@ pub struct Audit {
     in_grace: Semaphore,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Difference {
     /// A JSON pointer, `body` or `status`.
     pub field: String,
@@ -48,12 +48,12 @@ pub struct Difference {
     pub path: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
     pub route: String,
-    pub mode: &'static str,
+    pub mode: String,
     /// In shadow mode, the outcomes that reads would have had, and their hit rate.
-    pub would: BTreeMap<&'static str, u64>,
+    pub would: BTreeMap<String, u64>,
     pub hit_rate: Option<f64>,
     pub compared: u64,
     pub differed: u64,
@@ -90,8 +90,8 @@ impl Audit {
         let differed = found(Finding::Different) + found(Finding::DifferentUser);
         Report {
             route: route.to_owned(),
-            mode: if counts.is_empty() { "verify" } else { "shadow" },
-            would: counts.iter().map(|(outcome, count)| (outcome.name(), *count)).collect(),
+            mode: if counts.is_empty() { "verify" } else { "shadow" }.into(),
+            would: counts.iter().map(|(outcome, count)| (outcome.to_string(), *count)).collect(),
             hit_rate: (first(6) > 0.0).then(|| first(4) / first(6)),
             compared: found(Finding::Same) + differed,
             differed,

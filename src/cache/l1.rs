@@ -28,6 +28,11 @@ impl L1 {
         self.0.get(&key)
     }
 
+    /// Unlike `get`, doesn't count as a use.
+    pub fn contains(&self, key: Key) -> bool {
+        self.0.contains_key(&key)
+    }
+
     pub fn insert(&self, entry: Arc<Entry>) {
         let is_large = entry.weight() > 64 << 10;
         self.0.insert(entry.key, entry);

@@ -1,11 +1,12 @@
 //! The tiers and flights. `read.rs` is the request path, `fill.rs` the fetch, `write.rs` invalidation.
 
 mod answer;
-mod audit;
+pub mod audit;
 mod collect;
 mod compress;
 mod endpoint;
 mod entry;
+pub mod explain;
 mod fetch;
 mod fill;
 mod flight;
@@ -17,6 +18,7 @@ mod read;
 mod respond;
 mod shadow;
 mod site;
+pub mod traffic;
 mod usage;
 mod verify;
 mod write;
@@ -52,6 +54,7 @@ pub struct Cache {
     pub clock: Clock,
     /// Writes under way. They go on when their client hangs up.
     pub writes: TaskTracker,
+    pub traffic: traffic::Traffic,
     l1: L1,
     l2: Option<Arc<L2>>,
     flights: Flights,
@@ -74,6 +77,7 @@ impl Cache {
             fleet,
             clock,
             writes: TaskTracker::new(),
+            traffic: Default::default(),
             l1: L1::new(l1_bytes, metrics.l1_evictions.clone()),
             l2: l2.map(|(redis, settings)| {
                 L2::start(redis, settings.size.0, metrics.l2_bytes.clone())

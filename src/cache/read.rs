@@ -72,7 +72,7 @@ impl Site {
         {
             return Box::pin(read.shadow(audit)).await;
         }
-        match read.decide().await? {
+        match read.decide().await.inspect(|decision| read.note(decision))? {
             Decision::Serve(served) => Ok(served.answer(&self.cache, read.head).await),
             Decision::Relay(answer) => Ok(*answer),
             Decision::Bypass(reason) => {

@@ -86,12 +86,16 @@ impl Read<'_, '_> {
         if matches!(self.admitted, Some((_, Verdict::Refused))) {
             return Err(Outcome::Refused);
         }
-        if self.bypass_reason().await.is_some() {
+        if let Some(reason) = self.bypass_reason().await {
+            self.note_outcome(None, Outcome::Bypass, Some(reason));
             return Err(Outcome::Bypass);
         }
         let before = cache.fleet.stamp();
         let held = self.look_in_l1().map_err(|_| Outcome::Bypass)?;
         let held = held.map(|entry| (entry.clone(), cache.freshness(&entry, cache.clock.now())));
+        let hit = held.as_ref().filter(|(_, freshness)| *freshness <= Freshness::Stale);
+        let outcome = if hit.is_some() { Outcome::L1Hit } else { Outcome::Miss };
+        self.note_outcome(hit.map(|(entry, _)| &**entry), outcome, None);
         let fill = self.fill(None, Priority::User);
         Ok(Notes { departure: fill.depart(), fill, audit: audit.clone(), held, before })
     }

@@ -167,7 +167,7 @@ impl Site {
         self.auth.as_ref()?.user(&Keyed::of(route, head), caller.peer, caller.arrived).await
     }
 
-    fn bypass_reason(&self, target: &Target, head: &Parts) -> Option<Reason> {
+    pub fn bypass_reason(&self, target: &Target, head: &Parts) -> Option<Reason> {
         if target.index.is_none() {
             Some(Reason::NoRoute)
         } else if !target.endpoint.route.cache {

@@ -152,6 +152,11 @@ pub fn cookie_name(pair: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(pair.split(|byte| *byte == b'=').next().unwrap_or_default())
 }
 
+/// None for a cookie without a value, since what looks like its name may be the secret.
+pub fn shown_cookie_name(pair: &[u8]) -> Option<&str> {
+    str::from_utf8(pair).ok()?.trim_end_matches('=').split_once('=').map(|(name, _)| name)
+}
+
 /// One header, cookie or query parameter that may say who is asking.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Credential<'a> {

@@ -214,11 +214,15 @@ pub fn has_validator(headers: &HeaderMap) -> bool {
 
 /// The tags of Surrogate-Key and Cache-Tag.
 pub fn origins_tags(headers: &HeaderMap) -> impl Iterator<Item = Tag> {
+    origins_tag_names(headers).map(|name| Tag::named(&name))
+}
+
+pub fn origins_tag_names(headers: &HeaderMap) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
     let lines = ["surrogate-key", "cache-tag"].into_iter().flat_map(|name| headers.get_all(name));
     lines
         .flat_map(|line| line.as_bytes().split(|byte| matches!(byte, b' ' | b'\t' | b',')))
         .filter(|name| !name.is_empty())
-        .map(|name| Tag::named(&String::from_utf8_lossy(name)))
+        .map(String::from_utf8_lossy)
 }
 
 #[cfg(test)]

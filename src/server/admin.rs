@@ -16,7 +16,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
 use serde::de::DeserializeOwned;
 
-use super::{Listener, State, connections::Line, listener::Port, problem, purge};
+use super::{Listener, State, connections::Line, inspect, listener::Port, problem, purge};
 use crate::{
     cache::{Caller, Problem},
     config::units::Secret,
@@ -77,6 +77,9 @@ impl Admin {
             ("GET", ["v1", "shadow"]) => {
                 Ok(problem::json(StatusCode::OK, &serde_json::json!({ "routes": site.audits() })))
             }
+            ("GET", ["v1", "top"]) => inspect::top(&self.state, &site),
+            ("POST", ["v1", "explain"]) => inspect::explain(&site, read_json(body).await?).await,
+            ("POST", ["v1", "warm"]) => inspect::warm(&site, read_json(body).await?).await,
             ("POST", ["v1", "purge"]) => purge::purge(&site, read_json(body).await?).await,
             ("POST", ["v1", "filters", name]) => {
                 purge::teach(&site, name, read_json(body).await?).await
@@ -84,7 +87,7 @@ impl Admin {
             (
                 _,
                 ["healthz" | "readyz" | "metrics"]
-                | ["v1", "purge" | "shadow"]
+                | ["v1", "purge" | "shadow" | "top" | "explain" | "warm"]
                 | ["v1", "filters", _],
             ) => Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "this path doesn't take that method")),
             _ => Err(refusal(StatusCode::NOT_FOUND, "the admin port has no such path")),

@@ -1,13 +1,10 @@
 //! Refuses malformed requests, and brings the rest into one form whatever their HTTP version.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use http::{
     HeaderValue, Method, Request, StatusCode, Uri, Version,
     header::{HOST, TRANSFER_ENCODING},
 };
 
-use super::connections::Line;
 use crate::{
     cache::Problem,
     origin::{Body, strip_hop_by_hop},
@@ -16,7 +13,8 @@ use crate::{
 
 const MAX_URL: usize = 16 << 10;
 
-pub fn admit(request: &mut Request<Body>, line: &Line) -> Result<(), Problem> {
+/// `is_ambiguous` if a head on its connection had two ways to tell its body's length.
+pub fn admit(request: &mut Request<Body>, is_ambiguous: bool) -> Result<(), Problem> {
     let target = request.uri().path_and_query().map_or("", |target| target.as_str());
     if target.len() > MAX_URL {
         return Err(Problem::new(
@@ -52,7 +50,7 @@ pub fn admit(request: &mut Request<Body>, line: &Line) -> Result<(), Problem> {
             _ => {}
         }
     }
-    if codings > 1 || (codings == 1 && line.ambiguous.load(Relaxed)) {
+    if codings > 1 || (codings == 1 && is_ambiguous) {
         return Err(Problem::bad_request(
             "send either Content-Length or a plain Transfer-Encoding: chunked",
         ));

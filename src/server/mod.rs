@@ -3,6 +3,7 @@
 mod admin;
 mod connections;
 mod framing;
+pub mod inspect;
 mod intake;
 mod listener;
 mod problem;

@@ -55,7 +55,7 @@ impl Port for Public {
         let sites = &site.config.server.cors_origins;
         let page = if sites.is_empty() { None } else { request.headers().get(ORIGIN).cloned() };
         let upgrade = request.extensions_mut().remove::<OnUpgrade>();
-        let answered = match intake::admit(&mut request, line) {
+        let answered = match intake::admit(&mut request, line.ambiguous.load(Relaxed)) {
             Ok(()) => site.answer(&target, request, caller).await,
             Err(problem) => Err(problem),
         };

@@ -6,3 +6,4 @@ mod basics;
 mod fleet;
 mod guards;
 mod http;
+mod ops;

@@ -1,0 +1,222 @@
+//! What the request path would do with a request, found without doing any of it.
+
+mod parts;
+mod report;
+
+use std::{sync::Arc, time::Instant};
+
+use http::{Method, request::Parts};
+
+pub use self::report::{Explanation, Held, KeyParts};
+use super::{Caller, Entry, Site, Target, fill::unshared_mark};
+use crate::{
+    guard::filter::Verdict,
+    policy::{
+        credentials,
+        graphql::{self, Posted},
+        key::{Audience, Key, Keyed},
+        lifetime::Freshness,
+        outcome::{Outcome, Reason},
+        path,
+    },
+};
+
+type Forecast = (Outcome, Option<Reason>);
+
+struct Inquiry<'a, 't> {
+    site: &'a Site,
+    target: &'a Target<'t>,
+    head: &'a Parts,
+    body: &'a [u8],
+    caller: Caller,
+    key: Option<KeyParts>,
+    entry: Option<Held>,
+    notes: Vec<String>,
+}
+
+impl Site {
+    /// Calls neither the origin nor `[auth]`, spends no probe or limit, and only reads the tiers.
+    pub async fn explain(&self, head: &Parts, body: &[u8], caller: Caller) -> Explanation {
+        let normal = path::normal(head.uri.path());
+        let target = self.target(&normal, head.uri.query());
+        let (key, entry, notes) = (None, None, Vec::new());
+        let mut inquiry =
+            Inquiry { site: self, target: &target, head, body, caller, key, entry, notes };
+        let forecast = inquiry.forecast().await;
+        let (outcome, reason) = inquiry.unless_shadowed(forecast);
+        let route = &target.endpoint.route;
+        Explanation {
+            method: head.method.to_string(),
+            url: credentials::masked(&head.uri.to_string()),
+            route: target.index.map(|_| route.label.clone()),
+            outcome: outcome.to_string(),
+            reason: reason.map(|reason| reason.to_string()),
+            advice: reason.map(|reason| reason.advice().to_owned()),
+            tags: parts::tags(&target, inquiry.entry.as_ref()),
+            key: inquiry.key,
+            entry: inquiry.entry,
+            splits: self.cache.traffic.splits(route),
+            notes: inquiry.notes,
+        }
+    }
+}
+
+impl Inquiry<'_, '_> {
+    /// Follows `Site::answer`, step by step.
+    async fn forecast(&mut self) -> Forecast {
+        if let Some(reason) = self.refusal() {
+            return (Outcome::Refused, Some(reason));
+        }
+        let forecast = match self.bypass() {
+            Some(reason @ (Reason::Write | Reason::Method)) => {
+                return (Outcome::Bypass, Some(reason));
+            }
+            Some(reason) => (Outcome::Bypass, Some(reason)),
+            None => self.read().await,
+        };
+        match forecast {
+            (Outcome::L1Hit, _) => forecast,
+            (Outcome::Stale, _) if self.entry.as_ref().is_some_and(|held| held.tier == "l1") => {
+                forecast
+            }
+            _ if self.is_ruled_out() => (Outcome::Refused, Some(Reason::Filter)),
+            _ => forecast,
+        }
+    }
+
+    fn unless_shadowed(&mut self, (outcome, reason): Forecast) -> Forecast {
+        let stands = match outcome {
+            Outcome::Bypass => self.key.is_none(),
+            _ => reason == Some(Reason::Internal),
+        };
+        if stands || !self.target.endpoint.route.shadow {
+            return (outcome, reason);
+        }
+        let why = reason.map(|reason| format!(" ({reason}). {}", reason.advice()));
+        self.notes.push(format!("Without `shadow`: {outcome}{}", why.as_deref().unwrap_or(".")));
+        (Outcome::Bypass, Some(Reason::Shadow))
+    }
+
+    fn refusal(&mut self) -> Option<Reason> {
+        let (routes, path) = (&self.site.config.routes, self.head.uri.path());
+        if routes.is_internal(path) {
+            return Some(Reason::Internal);
+        }
+        if self.head.method == Method::OPTIONS {
+            return None;
+        }
+        if let Err(rule) = self.target.endpoint.route.check_params(&self.target.values) {
+            self.notes.push(format!("The {rule}."));
+            return Some(Reason::Parameter);
+        }
+        for route in routes.limited(path, self.target.index) {
+            self.notes
+                .push(format!("The `limit` of {} applies, and was not checked.", route.label));
+        }
+        None
+    }
+
+    fn bypass(&self) -> Option<Reason> {
+        let (method, cached) = (&self.head.method, &self.target.endpoint.route.cache_methods);
+        let reads = matches!(*method, Method::GET | Method::HEAD);
+        let is_listed = cached.contains(if reads { &Method::GET } else { method });
+        let writes = match is_listed {
+            true => !reads && graphql::classify(self.head, self.body) == Posted::Write,
+            false => !method.is_safe(),
+        };
+        (writes.then_some(Reason::Write))
+            .or_else(|| self.site.bypass_reason(self.target, self.head))
+            .or((!is_listed).then_some(Reason::Method))
+            .or((reads && !self.body.is_empty()).then_some(Reason::RequestBody))
+    }
+
+    async fn read(&mut self) -> Forecast {
+        let (cache, endpoint) = (&self.site.cache, self.target.endpoint);
+        let keyed = Keyed::of(&endpoint.route, self.head);
+        let audience = keyed.audience();
+        self.key = Some(KeyParts::of(&endpoint.route, &keyed, self.head, self.body));
+        match audience {
+            Audience::Nobody => return (Outcome::Bypass, Some(endpoint.reason_for_nobody())),
+            Audience::Members => self.notes.push(
+                "This holds if [auth] accepts the credentials, which was not asked.".to_owned(),
+            ),
+            _ => {}
+        }
+        if cache.l2.is_some() && cache.l2().is_none() {
+            self.notes.push("Redis is out of reach, so only L1 was looked at.".to_owned());
+        }
+
+        let (slot, found) = self.look(keyed.key(self.body), audience).await;
+        let now = cache.clock.now();
+        if let Some((hit, entry)) = found {
+            let freshness = cache.freshness(&entry, now);
+            self.entry = Some(Held::of(&entry, hit, freshness, now));
+            match freshness {
+                Freshness::Fresh => return (hit, None),
+                Freshness::Stale => return (Outcome::Stale, None),
+                Freshness::Fallback if endpoint.lane.is_failing() => {
+                    return (Outcome::Stale, Some(Reason::StaleIfError));
+                }
+                _ => {}
+            }
+        }
+        match cache.flights.unshared(unshared_mark(slot, audience), now) {
+            reason @ Some(Reason::Streaming | Reason::TooLarge | Reason::Credentials) => {
+                (Outcome::Bypass, reason)
+            }
+            None => {
+                let unstored = cache.traffic.unstored(&endpoint.route);
+                self.notes.extend(unstored.map(|reason| {
+                    format!(
+                        "This route's last answer wasn't stored ({reason}). {}",
+                        reason.advice()
+                    )
+                }));
+                (Outcome::Miss, None)
+            }
+            reason => (Outcome::Miss, reason),
+        }
+    }
+
+    /// Where the request's variant is stored, and what is there.
+    async fn look(&self, key: Key, audience: Audience) -> (Key, Option<(Outcome, Arc<Entry>)>) {
+        let other_variant =
+            |entry: &Entry| self.target.endpoint.other_variant(entry, self.head, self.caller.peer);
+        let (mut slot, mut found) = (key, self.best_at(key).await);
+        if let Some(variant) = found.as_ref().and_then(|(_, entry)| other_variant(entry)) {
+            slot = key.variant(variant);
+            found = self.best_at(slot).await;
+        }
+        let fits = |entry: &Entry| {
+            other_variant(entry).is_none()
+                && (audience != Audience::IfPublic || entry.traits.public)
+        };
+        (slot, found.filter(|(_, entry)| fits(entry)))
+    }
+
+    /// The entry of L1, unless that needs the origin and Redis has a better one.
+    async fn best_at(&self, slot: Key) -> Option<(Outcome, Arc<Entry>)> {
+        let (cache, now) = (&self.site.cache, self.site.cache.clock.now());
+        let freshness = |(_, entry): &(Outcome, Arc<Entry>)| cache.freshness(entry, now);
+        let near = cache.l1.get(slot).map(|entry| (Outcome::L1Hit, entry));
+        let serves = near.as_ref().is_some_and(|near| freshness(near) <= Freshness::Stale);
+        let Some(l2) = cache.l2().filter(|_| !serves) else { return near };
+        let far = l2.get(slot).await.ok().flatten().and_then(|it| Entry::decode(slot, it, now));
+        let far = far.map(|entry| (Outcome::L2Hit, Arc::new(entry)));
+        near.into_iter().chain(far).min_by_key(freshness)
+    }
+
+    fn is_ruled_out(&mut self) -> bool {
+        let endpoint = self.target.endpoint;
+        let id = endpoint.route.exists.as_ref().and_then(|exists| exists.id(&self.target.values));
+        let Some((filter, id)) = endpoint.filter.as_ref().zip(id) else { return false };
+        let note = match filter.peek(id, Instant::now()) {
+            Verdict::Refused => return true,
+            Verdict::Listed => return false,
+            Verdict::Open => "The filter isn't known to be complete, so it lets every id through.",
+            Verdict::Probe => "The filter rules this id out, and tries it while `probe` allows.",
+        };
+        self.notes.push(note.to_owned());
+        false
+    }
+}

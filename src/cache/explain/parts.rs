@@ -1,0 +1,111 @@
+//! Puts a key and an entry into words, without any credential's value.
+
+use http::{HeaderName, header::HOST, request::Parts};
+
+use super::{Held, KeyParts};
+use crate::{
+    cache::{Entry, Target},
+    policy::{
+        clock::Millis,
+        credentials::{self, Credential},
+        headers::{self, Role},
+        key::{Audience, Keyed},
+        lifetime::Freshness,
+        outcome::Outcome,
+        route::Route,
+        storing,
+    },
+};
+
+impl KeyParts {
+    pub(super) fn of(route: &Route, keyed: &Keyed, head: &Parts, body: &[u8]) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let pair = |pair: &str| credentials::masked(&format!("?{pair}")).split_off(1);
+        let audience = keyed.audience();
+        Self {
+            hash: (audience != Audience::Nobody).then(|| keyed.key(body).to_string()),
+            host: text(keyed.host()),
+            path: credentials::masked(head.uri.path()),
+            query: keyed.query.iter().map(|(_, sent)| pair(sent)).collect(),
+            headers: keyed
+                .key_headers()
+                .map(|(name, value)| format!("{name}: {}", text(value.as_bytes())))
+                .collect(),
+            credentials: keyed.credentials.iter().map(named).collect(),
+            shared_with: match audience {
+                Audience::Anyone => "anyone",
+                Audience::OneUser => "requests with the same credentials",
+                Audience::Members => "everyone whom [auth] accepts",
+                Audience::IfPublic => "anyone, if the origin marks the answer public",
+                Audience::Nobody => "nobody",
+            }
+            .to_owned(),
+            left_out: left_out(route, keyed, head),
+        }
+    }
+}
+
+fn named(credential: &Credential) -> String {
+    match *credential {
+        Credential::Header(name, _) => format!("header {name}"),
+        Credential::Cookie(pair) => cookie(pair),
+        Credential::Query(pair) => {
+            format!("query {}", pair.split_once('=').map_or("***", |(name, _)| name))
+        }
+    }
+}
+
+fn cookie(pair: &[u8]) -> String {
+    format!("cookie {}", credentials::shown_cookie_name(pair).unwrap_or("***"))
+}
+
+fn left_out(route: &Route, keyed: &Keyed, head: &Parts) -> Vec<String> {
+    let is_left_out = |name: &&HeaderName| {
+        *name != HOST
+            && !matches!(headers::role(route, name), Role::Credential | Role::Cookie)
+            && !keyed.key_headers().any(|(known, _)| known == *name)
+    };
+    let headers = head.headers.keys().filter(is_left_out).map(|name| format!("header {name}"));
+    let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+        .filter(|(name, _)| route.ignore_query.contains(name))
+        .map(|(name, _)| format!("query {}", name.escape_debug()));
+    let cookies = (head.headers.get_all("cookie").iter())
+        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';').map(<[u8]>::trim_ascii))
+        .filter(|pair| !pair.is_empty() && !keyed.credentials.contains(&Credential::Cookie(pair)))
+        .map(cookie);
+    headers.chain(query).chain(cookies).collect()
+}
+
+impl Held {
+    pub(super) fn of(entry: &Entry, hit: Outcome, freshness: Freshness, now: Millis) -> Self {
+        let headers = entry.headers.iter().cloned().collect();
+        Self {
+            tier: if hit == Outcome::L1Hit { "l1" } else { "l2" }.to_owned(),
+            state: match freshness {
+                Freshness::Fresh => "fresh",
+                Freshness::Stale => "stale",
+                Freshness::Fallback => "stale_if_error",
+                Freshness::Spent => "expired",
+                Freshness::Invalidated => "invalidated",
+            }
+            .to_owned(),
+            status: entry.status.as_u16(),
+            bytes: entry.body.len(),
+            age_seconds: entry.lifetime.age(now) / 1000,
+            ttl_seconds: entry.lifetime.seconds_left(now),
+            vary: entry.vary.iter().map(HeaderName::to_string).collect(),
+            tags: storing::origins_tag_names(&headers).map(String::from).collect(),
+        }
+    }
+}
+
+/// The tags that a purge can name.
+pub(super) fn tags(target: &Target, entry: Option<&Held>) -> Vec<String> {
+    let templates = target.endpoint.route.tags.iter();
+    let own = templates.filter_map(|tag| tag.fill(|name| target.values.all(name).next()));
+    let mut tags: Vec<_> =
+        own.chain(entry.into_iter().flat_map(|held| held.tags.clone())).collect();
+    tags.sort();
+    tags.dedup();
+    tags
+}

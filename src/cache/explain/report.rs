@@ -1,0 +1,54 @@
+//! What `POST /v1/explain` answers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::traffic::Split;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub method: String,
+    pub url: String,
+    pub route: Option<String>,
+    /// What the request would get now.
+    pub outcome: String,
+    pub reason: Option<String>,
+    /// What the reason means, and the setting that changes it.
+    pub advice: Option<String>,
+    /// None if the request never comes near the cache.
+    pub key: Option<KeyParts>,
+    pub entry: Option<Held>,
+    pub tags: Vec<String>,
+    pub splits: Vec<Split>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeyParts {
+    /// None if the request's credentials keep it from the cache.
+    pub hash: Option<String>,
+    pub host: String,
+    pub path: String,
+    pub query: Vec<String>,
+    pub headers: Vec<String>,
+    /// Where each was sent and its name, such as "cookie sid".
+    pub credentials: Vec<String>,
+    pub shared_with: String,
+    /// The names of what was sent and isn't keyed.
+    pub left_out: Vec<String>,
+}
+
+/// The entry that is stored for a request.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Held {
+    pub tier: String,
+    pub state: String,
+    pub status: u16,
+    pub bytes: usize,
+    pub age_seconds: u64,
+    /// Negative once it has expired.
+    pub ttl_seconds: i64,
+    pub vary: Vec<String>,
+    /// From the origin's Surrogate-Key and Cache-Tag.
+    #[serde(skip)]
+    pub(super) tags: Vec<String>,
+}

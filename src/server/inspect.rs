@@ -1,0 +1,89 @@
+//! `POST /v1/explain`, `POST /v1/warm` and `GET /v1/top`.
+
+mod asked;
+mod snapshot;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode};
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    asked::Asked,
+    snapshot::{RouteCounts, Snapshot},
+};
+use super::{State, admin::Reply, problem};
+use crate::{
+    cache::{Problem, Site, traffic::Rehearsal},
+    origin::Body,
+    policy::{outcome::Outcome, path},
+};
+
+/// What became of one request to warm.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Warmed {
+    pub route: Option<String>,
+    /// None if it wasn't sent, because no headers were given and the route's usual ones aren't known.
+    pub outcome: Option<String>,
+    pub status: Option<u16>,
+    pub reason: Option<String>,
+    pub advice: Option<String>,
+    /// Whether there is an entry now.
+    pub stored: bool,
+    /// The headers in which the request differs from the route's usual ones.
+    pub differs_in: Vec<String>,
+}
+
+pub async fn explain(site: &Site, mut asked: Asked) -> Reply {
+    let body = Bytes::from(asked.body.take().unwrap_or_default());
+    let request = asked.complete(site)?;
+    let mut explanation = site.explain(&request.head, &body, request.caller).await;
+    if explanation.key.is_some() {
+        explanation.notes.extend(request.note());
+    }
+    Ok(problem::json(StatusCode::OK, &explanation))
+}
+
+/// The request takes a client's path from the guards on, and isn't counted as a client's.
+pub async fn warm(site: &Arc<Site>, asked: Asked) -> Reply {
+    let has_body = asked.body.is_some();
+    let mut request = asked.complete(site)?;
+    if has_body || request.head.method != Method::GET {
+        return Err(Problem::bad_request("only a GET without a body can be warmed"));
+    }
+    let uri = request.head.uri.clone();
+    let normal = path::normal(uri.path());
+    let target = site.target(&normal, uri.query());
+    let route = target.index.map(|_| target.endpoint.route.label.clone());
+    let mut warmed = Warmed { route, differs_in: request.differs_in, ..Warmed::default() };
+
+    let reason = match site.bypass_reason(&target, &request.head) {
+        // Nothing would be stored, so the origin is spared.
+        Some(reason) => {
+            warmed.outcome = Some(Outcome::Bypass.to_string());
+            Some(reason)
+        }
+        None if request.is_a_guess => None,
+        None => {
+            request.head.extensions.insert(Rehearsal);
+            let sent = Request::from_parts(request.head, Body::empty());
+            let (status, outcome, reason) = match site.answer(&target, sent, request.caller).await {
+                Ok(answer) => {
+                    warmed.stored = answer.ttl.is_some();
+                    (answer.response.status(), answer.outcome, answer.reason)
+                }
+                Err(problem) => (problem.status, problem.outcome(), Some(problem.reason)),
+            };
+            (warmed.status, warmed.outcome) = (Some(status.as_u16()), Some(outcome.to_string()));
+            reason
+        }
+    };
+    warmed.reason = reason.map(|reason| reason.to_string());
+    warmed.advice = reason.map(|reason| reason.advice().to_owned());
+    Ok(problem::json(StatusCode::OK, &warmed))
+}
+
+pub fn top(state: &State, site: &Site) -> Reply {
+    Ok(problem::json(StatusCode::OK, &Snapshot::take(&state.catalogue, site)))
+}

@@ -1,0 +1,96 @@
+//! What `GET /v1/top` answers: the metrics by route, and what the traffic's sample shows.
+
+use std::collections::BTreeMap;
+
+use prometheus::proto::{Metric, MetricType};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cache::{
+        Site,
+        traffic::{HotKey, LargeEntry, Split},
+    },
+    telemetry::Catalogue,
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub routes: BTreeMap<String, RouteCounts>,
+    /// The counters and gauges that have no route, each summed over its labels.
+    pub totals: BTreeMap<String, f64>,
+    pub has_redis: bool,
+    pub hottest: Vec<HotKey>,
+    pub largest: Vec<LargeEntry>,
+}
+
+/// Counts since the sidecar started.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RouteCounts {
+    pub outcomes: BTreeMap<String, u64>,
+    pub reasons: BTreeMap<String, u64>,
+    /// In shadow mode, the outcomes that reads would have had.
+    pub would: BTreeMap<String, u64>,
+    /// Each bucket's upper bound in seconds, and the requests that took no longer.
+    pub latency: Vec<(f64, u64)>,
+    pub splits: Vec<Split>,
+}
+
+impl Snapshot {
+    pub(super) fn take(catalogue: &Catalogue, site: &Site) -> Self {
+        site.cache.measure();
+        let mut snapshot = Self {
+            has_redis: site.config.redis.is_some(),
+            hottest: site.cache.traffic.hottest(),
+            largest: site.cache.largest_entries(),
+            ..Self::default()
+        };
+        for family in catalogue.gather() {
+            for metric in family.get_metric() {
+                snapshot.add(family.name(), family.get_field_type(), metric);
+            }
+        }
+        for route in site.config.routes.all().iter().filter(|route| route.cache) {
+            snapshot.routes.entry(route.label.clone()).or_default().splits =
+                site.cache.traffic.splits(route);
+        }
+        snapshot
+    }
+
+    fn add(&mut self, name: &str, kind: MetricType, metric: &Metric) {
+        let label = |wanted: &str| {
+            let pair = metric.get_label().iter().find(|pair| pair.name() == wanted);
+            pair.map(|pair| pair.value().to_owned())
+        };
+        let value = match kind {
+            MetricType::COUNTER => metric.get_counter().get_value(),
+            _ => metric.get_gauge().get_value(),
+        };
+        let Some(route) = label("route") else {
+            if kind != MetricType::HISTOGRAM {
+                *self.totals.entry(name.to_owned()).or_default() += value;
+            }
+            return;
+        };
+        let count = |by: &str| label(by).map(|name| (name, value as u64));
+        match name {
+            "seawall_requests_total" => {
+                self.routes.entry(route).or_default().outcomes.extend(count("outcome"))
+            }
+            "seawall_shadow_requests_total" => {
+                self.routes.entry(route).or_default().would.extend(count("outcome"))
+            }
+            "seawall_reasons_total" => {
+                self.routes.entry(route).or_default().reasons.extend(count("reason"))
+            }
+            "seawall_request_duration_seconds" => {
+                let buckets = metric.get_histogram().get_bucket();
+                let latency = &mut self.routes.entry(route).or_default().latency;
+                latency.resize(buckets.len(), (0.0, 0));
+                for (sum, bucket) in latency.iter_mut().zip(buckets) {
+                    *sum = (bucket.upper_bound(), sum.1 + bucket.cumulative_count());
+                }
+            }
+            _ => {}
+        }
+    }
+}

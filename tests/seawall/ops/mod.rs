@@ -1,0 +1,1 @@
+//! Operating a sidecar: the commands, reloads, drains, logs and the references.
