@@ -87,6 +87,18 @@ tests:
           - exp_labels: { severity: warning, job: shop, instance: a, filter: shops }
             exp_annotations: { summary: "Filter shops lets every id through on a." }
 
+  - name: a bad file alerts, unless it is soon mended
+    interval: 1m
+    input_series:
+      - { series: 'seawall_config_reload_failed{job="shop", instance="a"}', values: 0 1x10 }
+      - { series: 'seawall_config_reload_failed{job="shop", instance="b"}', values: 0 1 1 0x8 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SeawallReloadFailed
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, instance: a }
+            exp_annotations: { summary: "a rejected its configuration file, and wouldn't start again with it." }
+
   - name: a sidecar that is cut off alerts, and one without Redis doesn't
     interval: 1m
     input_series:

@@ -60,6 +60,13 @@ groups:
         annotations:
           summary: "Filter {{ $labels.filter }} lets every id through on {{ $labels.instance }}."
 
+      - alert: SeawallReloadFailed
+        expr: seawall_config_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} rejected its configuration file, and wouldn't start again with it."
+
   - name: seawall-fleet
     rules:
       - alert: SeawallCutOff
