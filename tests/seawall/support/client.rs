@@ -129,7 +129,7 @@ impl Call {
     /// Adds one more line of a header.
     pub fn also(mut self, name: &str, value: impl ToString) -> Self {
         let name = HeaderName::try_from(name).unwrap();
-        self.request.headers_mut().append(name, value.to_string().try_into().unwrap());
+        self.request.headers_mut().append(name, value.to_string().into_bytes().try_into().unwrap());
         self
     }
 

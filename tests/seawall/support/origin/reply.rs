@@ -58,7 +58,7 @@ impl Reply {
     /// Adds a header line.
     pub fn header(mut self, name: &str, value: impl ToString) -> Self {
         let name = HeaderName::try_from(name).unwrap();
-        self.headers.append(name, value.to_string().try_into().unwrap());
+        self.headers.append(name, value.to_string().into_bytes().try_into().unwrap());
         self
     }
 
