@@ -119,3 +119,24 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: shop, instance: a }
             exp_annotations: { summary: "Writes through a haven't reached the other sidecars, which may serve old data." }
+
+  - name: differences alert above one in a hundred, and at once where users differ
+    interval: 1m
+    input_series:
+      - { series: 'seawall_verify_checks_total{job="shop", route="/old", result="same"}', values: 0+95x30 }
+      - { series: 'seawall_verify_checks_total{job="shop", route="/old", result="different"}', values: 0+5x30 }
+      - { series: 'seawall_verify_checks_total{job="shop", route="/old", result="different_user"}', values: 0x30 }
+      - { series: 'seawall_verify_checks_total{job="shop", route="/me", result="same"}', values: 0+500x30 }
+      - { series: 'seawall_verify_checks_total{job="shop", route="/me", result="different"}', values: 0+1x30 }
+      - { series: 'seawall_verify_checks_total{job="shop", route="/me", result="different_user"}', values: 0x29 1 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: SeawallOldAnswers
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, route: /old }
+            exp_annotations: { summary: "Over 1% of the checked hits on /old differ from the origin's answer." }
+      - eval_time: 30m
+        alertname: SeawallAnswersDifferByUser
+        exp_alerts:
+          - exp_labels: { severity: critical, job: shop, route: /me }
+            exp_annotations: { summary: "/me shares its entries, but the origin may answer each user differently." }

@@ -85,3 +85,20 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Writes through {{ $labels.instance }} haven't reached the other sidecars, which may serve old data."
+
+  - name: seawall-consistency
+    rules:
+      - alert: SeawallOldAnswers
+        expr: |
+          sum by (job, route) (rate(seawall_verify_checks_total{result="different"}[30m]))
+          / sum by (job, route) (rate(seawall_verify_checks_total{result=~"same|different"}[30m])) > 0.01
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over 1% of the checked hits on {{ $labels.route }} differ from the origin's answer."
+
+      - alert: SeawallAnswersDifferByUser
+        expr: sum by (job, route) (increase(seawall_verify_checks_total{result="different_user"}[15m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.route }} shares its entries, but the origin may answer each user differently."

@@ -15,6 +15,16 @@ const SERVICE: &str = r#"
     path = "/shops/{id}"
     ttl = "10m"
     exists = { filter = "shops", id = "{id}" }
+
+    [[routes]]
+    path = "/verified"
+    ttl = "10m"
+    verify = "100%"
+
+    [[routes]]
+    path = "/shadowed"
+    ttl = "10m"
+    shadow = true
 "#;
 
 struct Prometheus {
@@ -61,18 +71,25 @@ impl Prometheus {
     }
 }
 
-/// Each panel's title with each of its queries, and Grafana's variables filled in.
+/// Each panel's title with each of its queries, and Grafana's variables filled in but for `$route`.
 fn dashboard() -> Vec<(String, String)> {
     let dashboard: Value = serde_json::from_str(&read("deploy/grafana/seawall.json")).unwrap();
     let mut queries = Vec::new();
     for panel in dashboard["panels"].as_array().unwrap() {
         for target in panel["targets"].as_array().into_iter().flatten() {
             let query = target["expr"].as_str().unwrap().replace("$__rate_interval", "5m");
-            let query = query.replace("$job", "blog").replace("$route", ".*");
+            let query = query.replace("$job", "blog");
             queries.push((panel["title"].as_str().unwrap().to_owned(), query));
         }
     }
     queries
+}
+
+/// Uses each feature that has panels of its own.
+async fn side_traffic(fleet: &Fleet) {
+    for path in ["/verified", "/shadowed"].repeat(3) {
+        fleet[0].get(path).await.status(200);
+    }
 }
 
 /// Both sidecars get the same mix, so that it doesn't matter how `rate` weighs them.
@@ -107,21 +124,24 @@ async fn every_dashboard_query_has_data_and_the_hit_rate_is_what_the_client_coun
     // Some series appear with their first event, and have a rate only from their second.
     let mut answers = Vec::new();
     for round in [1, 2] {
+        side_traffic(&fleet).await;
         answers.extend(traffic(&fleet, round).await);
-        prometheus.reads("sum(seawall_requests_total)", answers.len() as f64).await;
+        let requests = "sum(seawall_requests_total{route='/shops/{id}'})";
+        prometheus.reads(requests, answers.len() as f64).await;
     }
 
     let total = |of: &[Outcome]| of.iter().map(|&o| count(&answers, o)).sum::<usize>() as f64;
     let hits = total(&[L1Hit, L2Hit, Stale, Collapsed]);
     let hit_rate = hits / (hits + total(&[Miss, Revalidated]));
     assert!((0.5..0.9).contains(&hit_rate), "{hit_rate}");
-    prometheus.reads("job_route:seawall_hits:ratio_rate5m >= 0", hit_rate).await;
+    prometheus.reads("job_route:seawall_hits:ratio_rate5m{route='/shops/{id}'}", hit_rate).await;
 
     let queries = dashboard();
     assert_eq!(queries[0].0, "Hit rate by route");
     for (title, query) in queries {
-        let has_data = async || !prometheus.query(&query).await.is_empty();
-        eventually(&format!("{title:?} has data for {query}"), has_data).await;
+        let [everywhere, query] = [".*", "/shops/.*"].map(|route| query.replace("$route", route));
+        let has_data = async || !prometheus.query(&everywhere).await.is_empty();
+        eventually(&format!("{title:?} has data for {everywhere}"), has_data).await;
         if title.starts_with("Hit rate") {
             prometheus.reads(&query, hit_rate).await;
         } else if title == "Origin load saved" {
