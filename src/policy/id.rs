@@ -22,12 +22,22 @@ impl Id {
         let bare = loose.trim_matches(['{', '}']);
         let mut digest = Digest::new(b'i');
         if is_uuid(bare) {
-            digest.field(path::loose_segment(&bare.replace('-', "")).as_bytes());
+            digest.field(unpadded(&bare.replace('-', "")).as_bytes());
         } else {
-            digest.field(bare);
+            digest.field(unpadded(bare).as_bytes());
         }
         Self(digest.narrow())
     }
+}
+
+/// Drops the leading zeros of each number in an id that is made of several: `01/007` is `1/7`.
+fn unpadded(id: &str) -> Cow<'_, str> {
+    let is_separator = |c: char| !c.is_alphanumeric();
+    if !id.split(is_separator).any(|part| part.starts_with('0')) {
+        return id.into();
+    }
+    // A part that is all zeros goes altogether, and does so in every spelling.
+    id.split_inclusive(is_separator).map(|part| part.trim_start_matches('0')).collect()
 }
 
 /// A JSON string's text, or a number's digits as they were written.
@@ -71,6 +81,7 @@ mod tests {
             Id::of("0E984725-C51C-4BF4-9960-E1C80E27ABA0"),
             Id::of("0e984725c51c4bf49960e1c80e27aba0")
         );
+        assert_eq!(Id::of("01/007"), Id::of("1/7"));
         assert_ne!(Id::of("9007199254740993"), Id::of("9007199254740992"));
     }
 }
