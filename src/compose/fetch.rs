@@ -1,0 +1,78 @@
+//! A `get` part: a request of the caller's own, through the part's route.
+
+use http::{
+    HeaderMap, HeaderValue, Request, Response, StatusCode,
+    header::{ACCEPT, ACCEPT_ENCODING},
+    request::Parts,
+};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde_json::value::RawValue;
+
+use super::{Assembled, Composer, failure, unfilled};
+use crate::{
+    cache::Problem,
+    origin::Body,
+    policy::{
+        headers::{self, Role},
+        path,
+    },
+};
+
+impl Composer<'_> {
+    pub(super) async fn fetch(self, url: &str, page: &Parts) -> Result<Assembled, Problem> {
+        let (mut head, ()) = Request::get(url).body(()).map_err(|_| unfilled())?.into_parts();
+        head.headers = headers_for_a_part(&page.headers);
+        let uri = head.uri.clone();
+        let normal = path::normal(uri.path());
+        let target = self.site.target(&normal, uri.query());
+        if let Some(inner) = &target.endpoint.route.page {
+            return Composer { depth: self.depth + 1, ..self }
+                .assemble(inner, &target, &head)
+                .await;
+        }
+        let request = Request::from_parts(head, Body::empty());
+        let answer = self.site.answer(&target, request, self.caller).await?;
+        let json = json_of(answer.response, self.site.config.l1.max_entry.0 as usize).await?;
+        Ok(Assembled { json, fell_back: Vec::new() })
+    }
+}
+
+/// The caller's, less those that speak of the page's own bytes: a part is always whole and plain.
+fn headers_for_a_part(page: &HeaderMap) -> HeaderMap {
+    let mut part = HeaderMap::with_capacity(page.len() + 1);
+    for (name, value) in page {
+        let is_the_pages = headers::fixed_role(name.as_str()) == Some(Role::Evaluated)
+            || matches!(name.as_str(), "content-length" | "connection" | "upgrade" | "te");
+        if !is_the_pages {
+            part.append(name, value.clone());
+        }
+    }
+    part.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    // Someone has opened the page in a browser's tab, and some frameworks would answer in HTML.
+    if headers::members(page, ACCEPT).any(|media| media.starts_with(b"text/html")) {
+        part.insert(ACCEPT, HeaderValue::from_static("application/json"));
+    }
+    part
+}
+
+/// The body's own bytes, once they are known to be one JSON value.
+async fn json_of(response: Response<Body>, limit: usize) -> Result<bytes::Bytes, Problem> {
+    let unusable = |detail| failure(StatusCode::BAD_GATEWAY, detail);
+    let status = response.status();
+    let body = Limited::new(response.into_body(), limit).collect().await;
+    if !status.is_success() {
+        let own = if status.is_client_error() { status } else { StatusCode::BAD_GATEWAY };
+        return Err(failure(own, format!("the origin answered {status}")));
+    }
+    if status == StatusCode::NO_CONTENT {
+        return Ok("null".into());
+    }
+    let body = match body {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(unusable("it is too large")),
+        Err(_) => return Err(unusable("it was cut short")),
+    };
+    let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
+    let json: &RawValue = serde_json::from_slice(text).map_err(|_| unusable("it is not JSON"))?;
+    Ok(body.slice_ref(json.get().as_bytes()))
+}

@@ -1,0 +1,238 @@
+//! The `[counters.NAME]`, `[sets.NAME]` and `[lists.NAME]` tables.
+
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Invalid, file::File, units::Span};
+use crate::policy::{pattern::Pattern, routes::Routes, template::Template};
+
+/// The items on a page of a list, unless the caller says otherwise.
+pub const DEFAULT_LIMIT: usize = 20;
+pub const MAX_LIMIT: usize = 1000;
+
+/// Numbers that are counted in Redis and written to the origin in batches.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CounterTable {
+    /// The origin path, with `{id}`, that gives a counter which Redis lacks. Without it, counters start at 0.
+    pub load: Option<String>,
+    /// The origin path to which changed totals are posted. It needs `load`.
+    pub flush: Option<String>,
+    /// How long a change waits for its flush. Default: "5s".
+    pub flush_every: Option<Span>,
+    /// Flush sooner, once one sidecar has made this many changes or this many rows are waiting. Default: 100.
+    pub flush_at: Option<u32>,
+    /// How long Redis keeps an unused counter that can be loaded again. Default: "1h".
+    pub idle: Option<Span>,
+    /// The time for one `load` or `flush`, at most "1m". Default: "5s", or `origin.timeout` if that is less.
+    pub timeout: Option<Span>,
+}
+
+/// Sets whose members change in Redis and are written to the origin in batches.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SetTable {
+    /// The origin path, with `{id}`, that gives the members of a set which Redis lacks. Without it, sets start empty.
+    pub load: Option<String>,
+    /// The origin path to which added and removed members are posted.
+    pub flush: Option<String>,
+    /// How long a change waits for its flush. Default: "5s".
+    pub flush_every: Option<Span>,
+    /// Flush sooner, once one sidecar has made this many changes or this many rows are waiting. Default: 100.
+    pub flush_at: Option<u32>,
+    /// "bitmap" is for members that are small, dense integers. Default: "set".
+    pub storage: Storage,
+    /// How long Redis keeps an unused set that can be loaded again. Default: "1h".
+    pub idle: Option<Span>,
+    /// The time for one `load` or `flush`, at most "1m". Default: "5s", or `origin.timeout` if that is less.
+    pub timeout: Option<Span>,
+}
+
+/// Feeds and leaderboards, from the highest score down.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListTable {
+    /// The origin path, with `{id}`, that gives a list which Redis lacks. Without it, Redis holds the only record.
+    pub load: Option<String>,
+    /// How many items a list keeps. Default: all.
+    pub keep: Option<u32>,
+    /// How long Redis keeps an unread list that can be loaded again. Default: "1h".
+    pub idle: Option<Span>,
+    /// The time for one `load`, at most "1m". Default: "5s", or `origin.timeout` if that is less.
+    pub timeout: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Storage {
+    #[default]
+    Set,
+    Bitmap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Counter,
+    Set,
+    List,
+}
+
+impl Kind {
+    /// Its table, its path in the admin API, and its part of a Redis key.
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Counter => "counters",
+            Self::Set => "sets",
+            Self::List => "lists",
+        }
+    }
+}
+
+/// One table of any kind, with the defaults filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec {
+    pub kind: Kind,
+    pub name: String,
+    pub load: Option<Template>,
+    pub flush: Option<Flush>,
+    pub storage: Storage,
+    pub keep: Option<u32>,
+    pub idle: Duration,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flush {
+    pub path: PathAndQuery,
+    pub every: Duration,
+    pub at: u32,
+}
+
+/// Also keeps clients from every `load` and `flush` path.
+pub(super) fn build(file: &File, routes: &mut Routes) -> Result<Vec<Spec>, Invalid> {
+    let counters = file.counters.iter().map(|(name, table)| (Kind::Counter, name, table.into()));
+    let sets = file.sets.iter().map(|(name, table)| (Kind::Set, name, table.into()));
+    let lists = file.lists.iter().map(|(name, table)| (Kind::List, name, table.into()));
+    let spec = |(kind, name, keys): (Kind, &String, Keys)| {
+        let here = |cause| Invalid::new(name, cause).under(kind.plural());
+        if file.redis.is_none() {
+            return Err(here("live layers are kept in Redis, so they need [redis]"));
+        }
+        check_name(name).map_err(here)?;
+        keys.spec(kind, name, file, routes).map_err(|fault| fault.under(name).under(kind.plural()))
+    };
+    counters.chain(sets).chain(lists).map(spec).collect()
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), &'static str> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    match name.len() {
+        1..=64 if is_plain => Ok(()),
+        _ => Err("a name has 1 to 64 letters, digits, hyphens and underscores"),
+    }
+}
+
+/// The path and query that a template gives, if it gives any.
+pub(super) fn sample(template: &Template) -> Option<PathAndQuery> {
+    let text = template.fill_url(|_| Some("~".into()))?;
+    let is_path = text.starts_with('/') && !text.starts_with("//") && !text.contains('#');
+    text.parse().ok().filter(|_| is_path)
+}
+
+/// The keys of all three tables.
+#[derive(Default)]
+struct Keys {
+    table: SetTable,
+    keep: Option<u32>,
+}
+
+impl From<&CounterTable> for Keys {
+    fn from(table: &CounterTable) -> Self {
+        let CounterTable { load, flush, flush_every, flush_at, idle, timeout } = table.clone();
+        let storage = Storage::default();
+        (&SetTable { load, flush, flush_every, flush_at, storage, idle, timeout }).into()
+    }
+}
+
+impl From<&SetTable> for Keys {
+    fn from(table: &SetTable) -> Self {
+        Self { table: table.clone(), keep: None }
+    }
+}
+
+impl From<&ListTable> for Keys {
+    fn from(table: &ListTable) -> Self {
+        let ListTable { load, keep, idle, timeout } = table.clone();
+        Self { table: SetTable { load, idle, timeout, ..SetTable::default() }, keep }
+    }
+}
+
+impl Keys {
+    fn spec(
+        self,
+        kind: Kind,
+        name: &str,
+        file: &File,
+        routes: &mut Routes,
+    ) -> Result<Spec, Invalid> {
+        self.check(kind)?;
+        let SetTable { load, flush, flush_every, flush_at, storage, idle, timeout } = self.table;
+        let mut hidden = |key: &str, text: String, names: &[&str], example: &str| {
+            let fault =
+                || Invalid::new(key, format!("write a path on the origin, such as {example:?}"));
+            let template: Template = text.trim().parse().map_err(|_| fault())?;
+            let mut used: Vec<_> = template.names().collect();
+            used.dedup();
+            let path = sample(&template).filter(|_| used == names).ok_or_else(fault)?;
+            routes.hide(text.trim().parse::<Pattern>().map_err(|_| fault())?);
+            Ok::<_, Invalid>((template, path))
+        };
+        let load = load.map(|text| hidden("load", text, &["id"], "/internal/blogs/{id}/views"));
+        let flush = flush.map(|text| hidden("flush", text, &[], "/internal/views"));
+        let usual = Span::secs(5).0;
+        let patience = file.origin.as_ref().map_or(usual, |origin| origin.timeout.0.min(usual));
+        Ok(Spec {
+            kind,
+            name: name.to_owned(),
+            load: load.transpose()?.map(|(template, _)| template),
+            flush: flush.transpose()?.map(|(_, path)| Flush {
+                path,
+                every: flush_every.unwrap_or(Span::secs(5)).0,
+                at: flush_at.unwrap_or(100),
+            }),
+            storage,
+            keep: self.keep,
+            idle: idle.unwrap_or(Span::secs(3600)).0,
+            timeout: timeout.map_or(patience, |span| span.0),
+        })
+    }
+
+    fn check(&self, kind: Kind) -> Result<(), Invalid> {
+        let table = &self.table;
+        let (loads, flushes) = (table.load.is_some(), table.flush.is_some());
+        let outside = |span: Option<Span>, least: u128, most: u128| {
+            span.is_some_and(|span| !(least..=most).contains(&span.0.as_millis()))
+        };
+        let faults = [
+            (
+                "flush",
+                kind == Kind::Counter && flushes && !loads,
+                "needs `load`, or after a loss of Redis's data it would post totals counted from 0",
+            ),
+            ("flush_every", table.flush_every.is_some() && !flushes, "needs `flush`"),
+            ("flush_every", outside(table.flush_every, 10, u128::MAX), "must be at least \"10ms\""),
+            ("flush_at", table.flush_at.is_some() && !flushes, "needs `flush`"),
+            ("flush_at", table.flush_at == Some(0), "must be at least 1"),
+            ("idle", table.idle.is_some() && !loads, "needs `load`: nothing else expires"),
+            ("idle", outside(table.idle, 1000, u128::MAX), "must be at least \"1s\""),
+            ("timeout", table.timeout.is_some() && !loads && !flushes, "needs `load` or `flush`"),
+            ("timeout", outside(table.timeout, 1, 60_000), "must be from \"1ms\" to \"1m\""),
+            ("keep", self.keep == Some(0), "must be at least 1"),
+        ];
+        let fault = faults.into_iter().find(|(_, applies, _)| *applies);
+        fault.map_or(Ok(()), |(key, _, cause)| Err(Invalid::new(key, cause)))
+    }
+}

@@ -1,0 +1,60 @@
+//! The names of the keys, in version 1 of the format: `PREFIX:live:v1:{BUCKET}:KIND:NAME:ROLE[:ID]`.
+//!
+//! These keys are users' data. Nothing here may change, nor what the scripts keep in them, unless
+//! it comes with a new version that also opens this one.
+
+use crate::{config::layers::Spec, redis::Redis};
+
+pub const BUCKETS: usize = 64;
+
+/// A group of ids in one Cluster slot, which lets a script change an id and mark it as unflushed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bucket(u8);
+
+impl Bucket {
+    pub fn of(id: &str) -> Self {
+        Self((crc32fast::hash(id.as_bytes()) % BUCKETS as u32) as u8)
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..BUCKETS as u8).map(Self)
+    }
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// The keys of one layer.
+pub struct Keys {
+    /// All up to the role, for each bucket.
+    stems: Vec<String>,
+    pub flush_lease: String,
+}
+
+impl Keys {
+    pub fn new(redis: &Redis, spec: &Spec) -> Self {
+        let layer = format!("{}:{}", spec.kind.plural(), spec.name);
+        let stem = |Bucket(number)| redis.key(format_args!("live:v1:{{{number}}}:{layer}:"));
+        Self {
+            stems: Bucket::all().map(stem).collect(),
+            flush_lease: redis.key(format_args!("live:v1:flusher:{layer}")),
+        }
+    }
+
+    /// Keys of one id. The id comes last, so no text in it can pass for another key or a hash tag.
+    pub fn of_id(&self, id: &str, roles: &[&str]) -> Vec<String> {
+        let stem = &*self.stems[Bucket::of(id).index()];
+        roles.iter().map(|role| [stem, role, ":", id].concat()).collect()
+    }
+
+    pub fn of_bucket(&self, bucket: Bucket, roles: &[&str]) -> Vec<String> {
+        roles.iter().map(|role| [&*self.stems[bucket.index()], role].concat()).collect()
+    }
+
+    /// Where the outcome of a call with this Idempotency-Key is kept. Ids and members have no line breaks.
+    pub fn once(&self, id: &str, member: &str, token: &[u8]) -> String {
+        let hash = blake3::hash(&[id.as_bytes(), member.as_bytes(), token].join(&b'\n'));
+        format!("{}once:{}", self.stems[Bucket::of(id).index()], &hash.to_hex()[..32])
+    }
+}

@@ -1,0 +1,122 @@
+//! One `[counters.NAME]`, `[sets.NAME]` or `[lists.NAME]` at work.
+
+use std::sync::{Arc, OnceLock, atomic::AtomicU64};
+
+use tokio::sync::Notify;
+
+use super::{
+    Name,
+    keys::{BUCKETS, Bucket, Keys},
+    load::Loads,
+    store::Store,
+};
+use crate::{
+    cache::Problem,
+    config::layers::{Kind, Spec, Storage},
+    origin::{Lane, Origin},
+    telemetry::layers::LayerMetrics,
+};
+
+/// A bitmap takes an eighth of its highest member in bytes, so at most 2 MiB.
+const MAX_BIT: u32 = (1 << 24) - 1;
+
+pub struct Layer {
+    pub(super) spec: Spec,
+    /// Its name in metrics and logs: `counters.views`.
+    pub(super) label: String,
+    pub(super) store: Store,
+    pub(super) keys: Keys,
+    pub(super) origin: Arc<Origin>,
+    pub(super) lane: Lane,
+    pub(super) loads: Loads,
+    pub(super) memory: Arc<Memory>,
+}
+
+/// What outlasts a reload.
+pub(super) struct Memory {
+    /// When each bucket was made, as this process first saw it. Another time means that Redis lost it.
+    births: [OnceLock<u64>; BUCKETS],
+    /// This sidecar's changes since it last flushed.
+    pub changes: AtomicU64,
+    pub flush_due: Notify,
+}
+
+impl Layer {
+    pub(super) fn new(
+        spec: &Spec,
+        store: &Store,
+        origin: &Arc<Origin>,
+        metrics: &LayerMetrics,
+        predecessor: Option<&Arc<Self>>,
+    ) -> Arc<Self> {
+        let label = format!("{}.{}", spec.kind.plural(), spec.name);
+        let blank = || Memory {
+            births: [const { OnceLock::new() }; BUCKETS],
+            changes: AtomicU64::new(0),
+            flush_due: Notify::new(),
+        };
+        Arc::new(Self {
+            spec: spec.clone(),
+            store: store.clone(),
+            keys: Keys::new(&store.redis, spec),
+            origin: origin.clone(),
+            lane: origin.lane(&label, Some(spec.timeout), None),
+            loads: Loads::new(metrics.loads(&label)),
+            memory: predecessor.map_or_else(|| Arc::new(blank()), |layer| layer.memory.clone()),
+            label,
+        })
+    }
+
+    pub(super) fn is(&self, kind: Kind, name: &str) -> bool {
+        self.spec.kind == kind && self.spec.name == name
+    }
+
+    /// Whether the origin has all that Redis has, at all times.
+    pub(super) fn is_copy(&self) -> bool {
+        self.spec.kind == Kind::List && self.spec.load.is_some()
+    }
+
+    /// Milliseconds. To the scripts, 0 says that there is no `load`.
+    pub(super) fn idle(&self) -> u64 {
+        if self.spec.load.is_some() { self.spec.idle.as_millis() as u64 } else { 0 }
+    }
+
+    /// How the scripts store something new.
+    pub(super) fn storage(&self) -> &'static str {
+        match (self.spec.kind, self.spec.storage) {
+            (Kind::Counter, _) => "counter",
+            (Kind::Set, Storage::Set) => "set",
+            (Kind::Set, Storage::Bitmap) => "bitmap",
+            (Kind::List, _) => "list",
+        }
+    }
+
+    pub(super) fn check_member(&self, member: &Name) -> Result<(), Problem> {
+        match self.spec.storage {
+            Storage::Bitmap if !is_bit(member) => Err(no_bit()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Each bit has one spelling, so that the origin is never flushed two rows for it.
+pub(super) fn is_bit(member: &str) -> bool {
+    member.parse().is_ok_and(|bit: u32| bit <= MAX_BIT && itoa::Buffer::new().format(bit) == member)
+}
+
+pub(super) fn no_bit() -> Problem {
+    Problem::bad_request(format!(
+        "a bitmap's member is an integer from 0 to {MAX_BIT}, with no sign or leading zero"
+    ))
+}
+
+impl Memory {
+    /// 0 if this process hasn't seen the bucket yet.
+    pub fn birth(&self, bucket: Bucket) -> u64 {
+        self.births[bucket.index()].get().copied().unwrap_or(0)
+    }
+
+    pub fn saw_birth(&self, bucket: Bucket, born: u64) {
+        self.births[bucket.index()].get_or_init(|| born);
+    }
+}

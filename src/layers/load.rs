@@ -1,0 +1,189 @@
+//! Brings what Redis lacks from the origin, once for the whole fleet.
+//!
+//! A loader places a token, fetches, and installs only if the token is still there. So a slow
+//! answer can't replace a value that another loader has installed and clients have changed since.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use http::{Request, header::ACCEPT};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use super::{Layer, Name, keys::Bucket, listing, store::script, unavailable};
+use crate::{cache::Problem, fleet::Lease, origin::Body, redis::Script, telemetry::layers::Tally};
+
+static CLAIM: LazyLock<Script> = script!("claim.lua", "");
+static INSTALL: LazyLock<Script> = script!("install.lua", "");
+
+/// How often a call is tried, with a load after each try that found something missing.
+pub const ATTEMPTS: usize = 3;
+const MAX_ANSWER: usize = 16 << 20;
+const MAX_WAITING: usize = 1024;
+const MAX_FETCHING: usize = 32;
+/// Even, so that a score stays with its member.
+const WORDS_PER_RUN: usize = 2000;
+const ROLES: [&str; 6] = ["head", "body", "ties", "load", "late", "draft"];
+
+type Loading = Shared<BoxFuture<'static, Result<(), Problem>>>;
+
+pub struct Loads {
+    under_way: Mutex<HashMap<Name, Loading>>,
+    fetching: Semaphore,
+    tally: Tally,
+    /// When a failure was last logged.
+    complained: Mutex<Option<Instant>>,
+}
+
+impl Loads {
+    pub fn new(tally: Tally) -> Self {
+        Self {
+            under_way: Mutex::default(),
+            fetching: Semaphore::new(MAX_FETCHING),
+            tally,
+            complained: Mutex::default(),
+        }
+    }
+}
+
+pub fn vanished() -> Problem {
+    unavailable("Redis dropped the key as soon as it was loaded")
+}
+
+impl Layer {
+    /// Callers share one task, which goes on if they all give up.
+    pub(super) async fn load(self: &Arc<Self>, id: &Name) -> Result<(), Problem> {
+        self.loading(id)?.await
+    }
+
+    fn loading(self: &Arc<Self>, id: &Name) -> Result<Loading, Problem> {
+        let mut under_way = self.loads.under_way.lock();
+        if let Some(loading) = under_way.get(id) {
+            return Ok(loading.clone());
+        }
+        if under_way.len() >= MAX_WAITING {
+            return Err(busy());
+        }
+        let (layer, own_id) = (self.clone(), id.clone());
+        let task = tokio::spawn(async move {
+            let loaded = layer.load_or_wait(&own_id).await;
+            layer.loads.under_way.lock().remove(&own_id);
+            loaded
+        });
+        let loading = task.map(|ended| ended.map_err(unavailable)?).boxed().shared();
+        under_way.insert(id.clone(), loading.clone());
+        Ok(loading)
+    }
+
+    async fn load_or_wait(self: &Arc<Self>, id: &Name) -> Result<(), Problem> {
+        let began = Instant::now();
+        let turn = timeout(self.spec.timeout, self.loads.fetching.acquire()).await;
+        let _turn = turn.ok().and_then(Result::ok).ok_or_else(busy)?;
+        let bucket = Bucket::of(id);
+        let keys = [self.keys.of_id(id, &ROLES), self.keys.of_bucket(bucket, &["birth"])].concat();
+        // A flush that set out before Redis lost its data may take this long to land.
+        let hold = self.spec.flush.as_ref().map_or(0, |_| self.spec.timeout.as_millis() as u64);
+        loop {
+            let token = Lease::new_token();
+            let args = (self.storage(), &token, Lease::MILLIS, hold, self.memory.birth(bucket));
+            let (verdict, born, wait): (String, u64, u64) =
+                self.store.run("layer_load", &CLAIM, &keys, args).await?;
+            if hold > 0 {
+                self.memory.saw_birth(bucket, born);
+            }
+            match &*verdict {
+                "present" => return Ok(()),
+                "hold" => return Err(on_hold(Duration::from_millis(wait))),
+                "claimed" => {
+                    let lease = Lease::keep(&self.store.redis, keys[3].clone(), token.clone());
+                    if self.install(&keys, &token, self.fetch(id).await?).await? {
+                        lease.into_token();
+                        return Ok(());
+                    }
+                }
+                _taken => {
+                    let pause = (began.elapsed() / 4).as_millis().clamp(2, 100);
+                    sleep(Duration::from_millis(pause as u64)).await;
+                }
+            }
+            if began.elapsed() > self.spec.timeout {
+                return Err(unavailable("the load didn't end in time"));
+            }
+        }
+    }
+
+    async fn fetch(self: &Arc<Self>, id: &Name) -> Result<Vec<String>, Problem> {
+        let body = timeout(self.spec.timeout, self.ask(id)).await;
+        let body = body.unwrap_or_else(|_| Err("the origin did not answer in time".into()));
+        let layer = self.clone();
+        let words = tokio::task::spawn_blocking(move || listing::words(&layer, &body?));
+        let words = words.await.map_err(unavailable)?;
+        self.loads.tally.count(words.is_ok());
+        words.map_err(|cause| {
+            let mut complained = self.loads.complained.lock();
+            if complained.is_none_or(|last| last.elapsed() > Duration::from_secs(10)) {
+                *complained = Some(Instant::now());
+                tracing::warn!(layer = self.label, "a load failed: {cause}");
+            }
+            unavailable(format!("the load failed: {cause}"))
+        })
+    }
+
+    async fn ask(&self, id: &Name) -> Result<Bytes, String> {
+        let path = self.spec.load.as_ref().and_then(|load| load.fill_url(|_| Some((**id).into())));
+        let request = Request::get(path.unwrap_or_default()).header(ACCEPT, "application/json");
+        let request = request.body(Body::empty()).map_err(|error| error.to_string())?;
+        let response =
+            self.origin.call(&self.lane, request).await.map_err(|error| error.to_string())?;
+        if !response.status().is_success() {
+            return Err(format!("the origin answered {}", response.status()));
+        }
+        match Limited::new(response.into_body(), MAX_ANSWER).collect().await {
+            Ok(body) => Ok(body.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => Err("its answer is over 16 MiB".into()),
+            Err(_) => Err("its answer was cut short".into()),
+        }
+    }
+
+    /// Fills a draft piece by piece, and puts it in place with the last. False if the token is gone.
+    async fn install(
+        &self,
+        keys: &[String],
+        token: &str,
+        words: Vec<String>,
+    ) -> Result<bool, Problem> {
+        let mut pieces = words.chunks(WORDS_PER_RUN);
+        let settings = (token, self.storage(), self.idle(), self.spec.keep.unwrap_or(0));
+        let mut is_first = true;
+        loop {
+            let piece = pieces.next().unwrap_or_default();
+            let is_last = pieces.len() == 0;
+            let args = (settings, std::mem::take(&mut is_first), is_last, piece);
+            let is_own: bool = self.store.run("layer_load", &INSTALL, keys, args).await?;
+            if is_last || !is_own {
+                return Ok(is_own);
+            }
+        }
+    }
+}
+
+fn busy() -> Problem {
+    unavailable("too many loads are under way")
+}
+
+fn on_hold(wait: Duration) -> Problem {
+    let detail = "Redis has lost its data, and loads wait until the flushes under way have ended";
+    Problem { retry_after: Some(wait), ..unavailable(detail) }
+}

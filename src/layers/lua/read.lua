@@ -1,0 +1,50 @@
+-- For each query, KEYS: head, body, ties. ARGV: the question, idle, and a member or a range.
+-- Each answer is lines of text, or nil for what must be loaded.
+
+-- How many items come before the one that follows a cursor.
+local function rank_after(body, score, element)
+  if tonumber(call('ZSCORE', body, element)) == tonumber(score) then
+    return call('ZREVRANK', body, element) + 1
+  end
+  -- That item has gone or moved. A stand-in finds its place without a walk through equal scores.
+  local stand_in = element .. '\0'
+  call('ZADD', body, score, stand_in)
+  local rank = call('ZREVRANK', body, stand_in)
+  call('ZREM', body, stand_in)
+  return rank
+end
+
+local function items(body, range)
+  local limit, score, element = string.match(range, '^(%d+) ?([^ ]*) ?(.*)$')
+  local first = score == '' and 0 or rank_after(body, score, element)
+  return table.concat(call('ZRANGE', body, first, first + limit - 1, 'REV', 'WITHSCORES'), '\n')
+end
+
+local function answer(head, body, ties, question, idle, detail)
+  local value, form = held(head, body, idle, question == 'value')
+  if not value then
+    return false
+  end
+  -- Most reads write nothing.
+  local left, full = call('PTTL', head), tonumber(idle)
+  if left >= 0 and (left < full * 0.9 or left > full) then
+    retain(head, body, idle)
+  end
+
+  if question == 'bit' or question == 'flag' then
+    local present = form == 'set' and call('SISMEMBER', body, detail)
+      or form == 'string' and question == 'bit' and call('GETBIT', body, detail)
+    return (present == 1 and '1\n' or '0\n') .. value
+  elseif question == 'place' then
+    return place_of(body, element_of(ties, detail))
+  elseif question == 'items' then
+    return items(body, detail)
+  end
+  return value
+end
+
+local answers = {}
+for at = 1, #KEYS, 3 do
+  answers[#answers + 1] = answer(KEYS[at], KEYS[at + 1], KEYS[at + 2], unpack(ARGV, at, at + 2))
+end
+return answers

@@ -1,0 +1,108 @@
+//! Counters, sets and lists that live in Redis. `docs/live-layers.md` has their API and key format.
+//!
+//! Each call is one script, in `lua/`. A script never changes what Redis lacks: it says so, `load`
+//! fetches it from the origin, and the call is made again. `flush` takes changes back there.
+
+mod change;
+mod cursor;
+mod eviction;
+mod flush;
+mod keys;
+mod layer;
+mod listing;
+mod load;
+mod push;
+mod read;
+mod store;
+mod values;
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::store::Store;
+pub use self::{
+    cursor::Cursor,
+    layer::Layer,
+    push::{Push, Scoring},
+    read::{Place, Query, Question, Reading, read},
+    values::{Name, Score},
+};
+use crate::{
+    cache::Problem,
+    config::{Config, layers::Kind, redis::Topology},
+    origin::Origin,
+    policy::outcome::Reason,
+    redis::Redis,
+    telemetry::layers::LayerMetrics,
+};
+
+pub struct Layers {
+    store: Option<Store>,
+    layers: ArcSwap<Vec<Arc<Layer>>>,
+    /// A flusher that a reload cuts short loses nothing: its rows stay marked.
+    tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
+    pub metrics: LayerMetrics,
+}
+
+impl Layers {
+    pub fn new(config: &Config, redis: Option<Arc<Redis>>, metrics: LayerMetrics) -> Arc<Self> {
+        let location = config.redis.as_ref().and_then(|settings| settings.location().ok());
+        let is_cluster = location.is_some_and(|found| matches!(found.topology, Topology::Cluster));
+        Arc::new(Self {
+            store: redis.map(|redis| Store { redis, is_cluster }),
+            layers: ArcSwap::default(),
+            tasks: Mutex::default(),
+            metrics,
+        })
+    }
+
+    /// Takes up a configuration, at the start and at each reload.
+    pub fn configure(&self, config: &Config, origin: &Arc<Origin>) {
+        let Some(store) = &self.store else { return };
+        let mut tasks = self.tasks.lock();
+        tasks.clear();
+        let earlier = self.layers.load_full();
+        earlier.iter().for_each(|layer| self.metrics.forget(&layer.label));
+        self.metrics.eviction_unsafe.set(0);
+
+        let mut layers = Vec::new();
+        for spec in &config.layers {
+            let predecessor = earlier.iter().find(|layer| layer.is(spec.kind, &spec.name));
+            let layer = Layer::new(spec, store, origin, &self.metrics, predecessor);
+            if let Some(settings) = spec.flush.clone() {
+                let flusher =
+                    flush::run(layer.clone(), settings, self.metrics.flushes(&layer.label));
+                tasks.push(AbortOnDropHandle::new(tokio::spawn(flusher)));
+            }
+            layers.push(layer);
+        }
+        if let Some(layer) = layers.iter().find(|layer| !layer.is_copy()) {
+            let watch = eviction::watch(layer.clone(), self.metrics.eviction_unsafe.clone());
+            tasks.push(AbortOnDropHandle::new(tokio::spawn(watch)));
+        }
+        self.layers.store(Arc::new(layers));
+    }
+
+    pub fn get(&self, kind: Kind, name: &str) -> Result<Arc<Layer>, Problem> {
+        let found = self.layers.load().iter().find(|layer| layer.is(kind, name)).cloned();
+        let unknown =
+            || format!("the running configuration has no such table in [{}]", kind.plural());
+        found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, Reason::BadRequest, unknown()))
+    }
+}
+
+fn unavailable(detail: impl ToString) -> Problem {
+    Problem {
+        retry_after: Some(Duration::from_secs(1)),
+        ..Problem::new(StatusCode::SERVICE_UNAVAILABLE, Reason::Overloaded, detail.to_string())
+    }
+}
+
+/// For a reply that a script of this release can't have given, unless its keys were tampered with.
+fn garbled() -> Problem {
+    unavailable(crate::redis::Error::Unreadable)
+}

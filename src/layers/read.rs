@@ -1,0 +1,152 @@
+//! Reads of any layers, together in one round trip.
+
+use std::sync::{Arc, LazyLock};
+
+use futures_util::future::try_join_all;
+use serde::Serialize;
+
+use super::{
+    Cursor, Layer, Name, Score, garbled,
+    keys::Bucket,
+    layer::is_bit,
+    load::{ATTEMPTS, vanished},
+    store::{Job, script},
+};
+use crate::{cache::Problem, redis::Script};
+
+static READ: LazyLock<Script> = script!("read.lua", "allow-oom");
+
+pub struct Query {
+    pub layer: Arc<Layer>,
+    pub id: Name,
+    pub question: Question,
+}
+
+pub enum Question {
+    /// Of a counter.
+    Value,
+    /// Of a set.
+    Count,
+    /// Of a set.
+    Flag(Name),
+    /// Of a list.
+    Place(Name),
+    /// Of a list.
+    Items { limit: usize, after: Option<Cursor> },
+}
+
+/// An answer, in the shape that the admin API gives it.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Reading {
+    Value { value: i64 },
+    Count { count: u64 },
+    Flag { present: bool, changed: bool, count: u64 },
+    Place(Place),
+    Items { items: Vec<Item>, next: Option<String> },
+}
+
+/// Both are None for a member that isn't in the list.
+#[derive(Debug, Serialize)]
+pub struct Place {
+    /// From 1.
+    rank: Option<u64>,
+    score: Option<Score>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Item {
+    member: String,
+    score: Score,
+}
+
+/// Answers in the order asked, after loading whatever Redis lacks.
+pub async fn read(queries: &[Query]) -> Result<Vec<Reading>, Problem> {
+    let Some(first) = queries.first() else { return Ok(Vec::new()) };
+    let jobs = queries.iter().map(Query::job).collect::<Result<Vec<_>, _>>()?;
+    for _ in 0..ATTEMPTS {
+        let replies: Vec<Option<String>> =
+            first.layer.store.run_each("layer_read", &READ, &[], &jobs).await?;
+        let pairs = queries.iter().zip(&replies);
+        if replies.iter().all(Option::is_some) {
+            let reading =
+                |(query, reply): (&Query, &Option<String>)| query.reading(reply.as_ref()?);
+            return pairs.map(reading).collect::<Option<_>>().ok_or_else(garbled);
+        }
+        let missing = pairs.filter(|(_, reply)| reply.is_none());
+        let loads: Vec<_> = missing.map(|(query, _)| query.layer.load(&query.id)).collect();
+        try_join_all(loads).await?;
+    }
+    Err(vanished())
+}
+
+impl Query {
+    pub async fn answer(self) -> Result<Reading, Problem> {
+        read(&[self]).await?.pop().ok_or_else(garbled)
+    }
+
+    fn job(&self) -> Result<Job, Problem> {
+        let (question, detail) = match &self.question {
+            Question::Value => ("value", String::new()),
+            Question::Count => ("count", String::new()),
+            Question::Flag(member) => {
+                self.layer.check_member(member)?;
+                (if is_bit(member) { "bit" } else { "flag" }, member.to_string())
+            }
+            Question::Place(member) => ("place", member.to_string()),
+            // One more than asked for shows whether another page follows.
+            Question::Items { limit, after: None } => ("items", (limit + 1).to_string()),
+            Question::Items { limit, after: Some(Cursor { score, element }) } => {
+                ("items", format!("{} {score} {element}", limit + 1))
+            }
+        };
+        Ok(Job {
+            bucket: Bucket::of(&self.id),
+            keys: self.layer.keys.of_id(&self.id, &["head", "body", "ties"]),
+            args: vec![question.to_owned(), self.layer.idle().to_string(), detail],
+        })
+    }
+
+    fn reading(&self, reply: &str) -> Option<Reading> {
+        Some(match &self.question {
+            Question::Value => Reading::Value { value: reply.parse().ok()? },
+            Question::Count => Reading::Count { count: reply.parse().ok()? },
+            Question::Flag(_) => {
+                let (present, count) = reply.split_once('\n')?;
+                Reading::Flag {
+                    present: present == "1",
+                    changed: false,
+                    count: count.parse().ok()?,
+                }
+            }
+            Question::Place(_) => Reading::Place(Place::parse(reply)?),
+            Question::Items { limit, .. } => self.items(reply, *limit)?,
+        })
+    }
+
+    fn items(&self, reply: &str, limit: usize) -> Option<Reading> {
+        let lines: Vec<_> = reply.lines().collect();
+        let (found, _) = lines.as_chunks();
+        let (mut items, mut next) = (Vec::new(), None);
+        for [element, score] in found.iter().take(limit) {
+            let score = score.parse().ok()?;
+            items.push(Item { member: element.split_once(':')?.1.to_owned(), score });
+            if items.len() == limit && found.len() > limit {
+                let last = Cursor { score, element: (*element).to_owned() };
+                next = Some(last.encode(&self.layer.label, &self.id));
+            }
+        }
+        Some(Reading::Items { items, next })
+    }
+}
+
+impl Place {
+    pub(super) fn parse(reply: &str) -> Option<Self> {
+        Some(match reply.split_once('\n') {
+            Some((rank, score)) => {
+                Self { rank: Some(rank.parse().ok()?), score: Some(score.parse().ok()?) }
+            }
+            None => Self { rank: None, score: None },
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs one script for many ids, in as few calls as the topology allows.
+
+use std::sync::Arc;
+
+use ::redis::{FromRedisValue, ToRedisArgs};
+use futures_util::{StreamExt, stream};
+
+use super::{garbled, keys::Bucket, unavailable};
+use crate::{
+    cache::Problem,
+    redis::{Lane, Redis, Script},
+};
+
+/// The most jobs for one run of a script, which keeps everything else in Redis waiting.
+pub const JOBS_PER_RUN: usize = 256;
+/// Of a long task, such as a push to many lists, so many runs are under way at once.
+const FULL_RUNS_AT_ONCE: usize = 2;
+
+/// A script of `lua/`, after the functions that they share. "allow-oom" lets it run in a full Redis.
+macro_rules! script {
+    ($file:literal, $flags:literal) => {
+        std::sync::LazyLock::new(|| {
+            $crate::redis::Script::new(concat!(
+                "#!lua flags=",
+                $flags,
+                "\n",
+                include_str!("lua/shared.lua"),
+                include_str!(concat!("lua/", $file))
+            ))
+        })
+    };
+}
+pub(super) use script;
+
+#[derive(Clone)]
+pub struct Store {
+    pub redis: Arc<Redis>,
+    pub is_cluster: bool,
+}
+
+/// What a script is given for one id or bucket.
+pub struct Job {
+    pub bucket: Bucket,
+    pub keys: Vec<String>,
+    pub args: Vec<String>,
+}
+
+impl Store {
+    pub async fn run<T: FromRedisValue>(
+        &self,
+        op: &'static str,
+        script: &Script,
+        keys: &[String],
+        args: impl ToRedisArgs,
+    ) -> Result<T, Problem> {
+        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+        self.redis.run(Lane::Data, op, script, &keys, args).await.map_err(unavailable)
+    }
+
+    /// The script gets `shared` and then its jobs' arguments, and gives one reply for each job.
+    /// On a Cluster each bucket needs a run of its own, but those for a shard travel together.
+    pub async fn run_each<T: FromRedisValue>(
+        &self,
+        op: &'static str,
+        script: &Script,
+        shared: &[String],
+        jobs: &[Job],
+    ) -> Result<Vec<T>, Problem> {
+        let slot = |index: &usize| self.is_cluster.then_some(jobs[*index].bucket);
+        let mut order: Vec<_> = (0..jobs.len()).collect();
+        order.sort_by_key(slot);
+        let groups = order.chunk_by(|one, other| slot(one) == slot(other));
+        let runs: Vec<_> = groups
+            .flat_map(|group| group.chunks(JOBS_PER_RUN))
+            .map(|indexes| self.run_together(op, script, shared, jobs, indexes))
+            .collect();
+        let at_once = (FULL_RUNS_AT_ONCE * JOBS_PER_RUN * runs.len()).div_ceil(jobs.len().max(1));
+        let mut runs = stream::iter(runs).buffered(at_once.max(1));
+
+        let mut replies = Vec::with_capacity(jobs.len());
+        while let Some(run) = runs.next().await {
+            replies.extend(run?);
+        }
+        replies.sort_by_key(|(index, _)| *index);
+        Ok(replies.into_iter().map(|(_, reply)| reply).collect())
+    }
+
+    async fn run_together<T: FromRedisValue>(
+        &self,
+        op: &'static str,
+        script: &Script,
+        shared: &[String],
+        jobs: &[Job],
+        indexes: &[usize],
+    ) -> Result<Vec<(usize, T)>, Problem> {
+        let keys: Vec<_> =
+            indexes.iter().flat_map(|index| &jobs[*index].keys).map(String::as_str).collect();
+        let args: Vec<_> =
+            shared.iter().chain(indexes.iter().flat_map(|index| &jobs[*index].args)).collect();
+        let run = self.redis.run::<::redis::Value>(Lane::Data, op, script, &keys, args);
+        let replies = run.await.map_err(unavailable)?.into_sequence().ok();
+        let replies = replies.filter(|all| all.len() == indexes.len()).ok_or_else(garbled)?;
+        let read = |(index, reply): (&usize, _)| {
+            Ok((*index, T::from_redis_value(reply).map_err(|_| garbled())?))
+        };
+        indexes.iter().zip(replies).map(read).collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! Requests on a route with `compose`.
+
+use std::sync::Arc;
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode,
+    header::{
+        ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
+        ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_HEADERS,
+        ACCESS_CONTROL_REQUEST_METHOD, CONTENT_LENGTH, ORIGIN, VARY,
+    },
+};
+
+use super::problem;
+use crate::{
+    cache::{Answer, Caller, Problem, Site, Target},
+    compose::{Assembled, Composer},
+    layers::Layers,
+    origin::Body,
+    policy::{
+        headers,
+        outcome::{Outcome, Reason},
+        page::Page,
+    },
+};
+
+const FALLBACK: HeaderName = HeaderName::from_static("seawall-fallback");
+
+/// Reads and their preflights are answered here. Any other method is the origin's affair.
+pub async fn answer(
+    site: &Arc<Site>,
+    layers: &Layers,
+    page: &Page,
+    target: &Target<'_>,
+    request: Request<Body>,
+    caller: Caller,
+) -> Result<Answer, Problem> {
+    let asked = headers::text(request.headers(), ACCESS_CONTROL_REQUEST_METHOD);
+    let is_preflight = request.method() == Method::OPTIONS && matches!(asked, Some("GET" | "HEAD"));
+    if !is_preflight && !matches!(*request.method(), Method::GET | Method::HEAD) {
+        return site.answer(target, request, caller).await;
+    }
+    let (head, _) = request.into_parts();
+    let mut response = if is_preflight {
+        let mut response = Response::new(Body::empty());
+        *response.status_mut() = StatusCode::NO_CONTENT;
+        response
+    } else {
+        let composer = Composer { site, layers, caller, depth: 0 };
+        respond(composer.assemble(page, target, &head).await?, &head.method)
+    };
+
+    let sent = response.headers_mut();
+    problem::allow_site(sent, head.headers.get(ORIGIN).cloned(), &site.config.server.cors_origins);
+    if sent.contains_key(ACCESS_CONTROL_ALLOW_ORIGIN) {
+        sent.append(ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("Seawall-Fallback"));
+        if is_preflight {
+            allow_reads(sent, &head.headers);
+        }
+    }
+    Ok(Answer::unstored(response, Outcome::Bypass, Reason::Composed))
+}
+
+fn respond(page: Assembled, method: &Method) -> Response<Body> {
+    let length = page.json.len();
+    let mut response = problem::own_response(StatusCode::OK, "application/json", page.json);
+    if method == Method::HEAD {
+        *response.body_mut() = Body::empty();
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
+    if !page.fell_back.is_empty()
+        && let Ok(names) = page.fell_back.join(", ").try_into()
+    {
+        response.headers_mut().insert(FALLBACK, names);
+    }
+    response
+}
+
+fn allow_reads(sent: &mut HeaderMap, asked: &HeaderMap) {
+    sent.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, HEAD"));
+    for names in asked.get_all(ACCESS_CONTROL_REQUEST_HEADERS) {
+        sent.append(ACCESS_CONTROL_ALLOW_HEADERS, names.clone());
+    }
+    sent.insert(ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("600"));
+    sent.append(VARY, HeaderValue::from_static("Access-Control-Request-Headers"));
+}

@@ -1,0 +1,92 @@
+//! Metrics of the live layers and of composed pages.
+
+use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
+
+use super::Catalogue;
+
+#[derive(Clone)]
+pub struct LayerMetrics {
+    loads: IntCounterVec,
+    flushes: IntCounterVec,
+    unflushed: IntGaugeVec,
+    age: GaugeVec,
+    pub eviction_unsafe: IntGauge,
+    pub fallbacks: IntCounterVec,
+}
+
+/// The calls to one `load` or `flush` path.
+pub struct Tally {
+    ok: IntCounter,
+    failed: IntCounter,
+}
+
+pub struct FlushSeries {
+    pub calls: Tally,
+    pub unflushed: IntGauge,
+    pub age: Gauge,
+}
+
+impl LayerMetrics {
+    pub fn new(catalogue: &Catalogue) -> Self {
+        Self {
+            loads: catalogue.counters(
+                "seawall_layer_loads_total",
+                "Calls to a layer's load path: ok or failed.",
+                &["layer", "result"],
+            ),
+            flushes: catalogue.counters(
+                "seawall_layer_flushes_total",
+                "Calls to a layer's flush path: ok or failed.",
+                &["layer", "result"],
+            ),
+            unflushed: catalogue.gauges(
+                "seawall_layer_unflushed_changes",
+                "Counters or members with a change that the origin hasn't confirmed, in the whole fleet.",
+                &["layer"],
+            ),
+            age: catalogue.float_gauges(
+                "seawall_layer_unflushed_age_seconds",
+                "The age of the oldest change that the origin hasn't confirmed, in the whole fleet.",
+                &["layer"],
+            ),
+            eviction_unsafe: catalogue.gauge(
+                "seawall_layer_eviction_unsafe",
+                "1 if Redis's maxmemory-policy could evict data that only Redis has.",
+            ),
+            fallbacks: catalogue.counters(
+                "seawall_page_fallbacks_total",
+                "Parts of composed pages that failed and were replaced by their fallback.",
+                &["route"],
+            ),
+        }
+    }
+
+    pub fn loads(&self, layer: &str) -> Tally {
+        Tally::new(&self.loads, layer)
+    }
+
+    pub fn flushes(&self, layer: &str) -> FlushSeries {
+        FlushSeries {
+            calls: Tally::new(&self.flushes, layer),
+            unflushed: self.unflushed.with_label_values(&[layer]),
+            age: self.age.with_label_values(&[layer]),
+        }
+    }
+
+    /// Ends the gauges of a layer that is flushed no more, so that no alert goes on firing for it.
+    pub fn forget(&self, layer: &str) {
+        self.unflushed.remove_label_values(&[layer]).ok();
+        self.age.remove_label_values(&[layer]).ok();
+    }
+}
+
+impl Tally {
+    fn new(calls: &IntCounterVec, layer: &str) -> Self {
+        let [ok, failed] = ["ok", "failed"].map(|result| calls.with_label_values(&[layer, result]));
+        Self { ok, failed }
+    }
+
+    pub fn count(&self, succeeded: bool) {
+        if succeeded { self.ok.inc() } else { self.failed.inc() }
+    }
+}

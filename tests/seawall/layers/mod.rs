@@ -1,0 +1,1 @@
+//! Counters, sets, lists and composed pages.
