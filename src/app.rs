@@ -15,6 +15,7 @@ use crate::{
     config::{Config, redis::Consistency},
     fleet::{Delivery, Fleet},
     guard::{filter::Filters, limit::Limits},
+    layers::Layers,
     origin::Origin,
     policy::clock::Clock,
     redis::Redis,
@@ -23,6 +24,7 @@ use crate::{
         Catalogue,
         filter::FilterMetrics,
         fleet::FleetMetrics,
+        layers::LayerMetrics,
         origin::OriginMetrics,
         process::{ProcessMetrics, TierMetrics},
         redis::RedisMetrics,
@@ -46,6 +48,7 @@ pub struct App {
 struct Parts {
     cache: Arc<Cache>,
     filters: Filters,
+    layers: Arc<Layers>,
     limits: Arc<Limits>,
     origin_metrics: OriginMetrics,
     request_metrics: RequestMetrics,
@@ -54,6 +57,7 @@ struct Parts {
 impl Parts {
     fn site(&self, config: Config, origin: Arc<Origin>) -> Arc<Site> {
         self.filters.configure(&config.filters, &origin);
+        self.layers.configure(&config, &origin);
         Arc::new(Site::new(
             config,
             self.cache.clone(),
@@ -99,6 +103,7 @@ impl App {
                 TierMetrics::new(&catalogue),
             ),
             filters: Filters::new(fleet.clone(), redis.clone(), FilterMetrics::new(&catalogue)),
+            layers: Layers::new(&config, redis.clone(), LayerMetrics::new(&catalogue)),
             limits: Arc::new(Limits::new(redis)),
             origin_metrics,
             request_metrics: RequestMetrics::new(&catalogue),
@@ -107,6 +112,7 @@ impl App {
 
         let state = Arc::new(State {
             site: ArcSwap::new(parts.site(config.clone(), origin)),
+            layers: parts.layers.clone(),
             tls: ArcSwapOption::new(tls),
             draining: false.into(),
             metrics: ProcessMetrics::new(&catalogue),

@@ -6,9 +6,11 @@
 pub mod app;
 pub mod cache;
 pub mod cli;
+pub mod compose;
 pub mod config;
 pub mod fleet;
 pub mod guard;
+pub mod layers;
 pub mod origin;
 pub mod policy;
 pub mod redis;

@@ -89,7 +89,7 @@ impl Endpoint {
     }
 
     /// Tells the filter what the origin said of an id that it let through.
-    pub(super) fn observe(&self, admitted: Option<(Id, Verdict)>, status: StatusCode) {
+    pub fn observe(&self, admitted: Option<(Id, Verdict)>, status: StatusCode) {
         if let Some((filter, (id, verdict))) = self.filter.as_ref().zip(admitted) {
             filter.observe(id, verdict, status);
         }
@@ -119,7 +119,7 @@ pub struct Target<'a> {
 
 impl Target<'_> {
     /// Asks the route's filter, if it has one and the request names an id.
-    pub(super) fn admit(&self, caller: Caller) -> Result<Option<(Id, Verdict)>, Problem> {
+    pub fn admit(&self, caller: Caller) -> Result<Option<(Id, Verdict)>, Problem> {
         let Endpoint { route, filter, .. } = &**self.endpoint;
         let id = route.exists.as_ref().and_then(|exists| exists.id(&self.values));
         match filter.as_ref().zip(id).map(|(filter, id)| (id, filter.admit(id, caller.arrived))) {

@@ -171,7 +171,9 @@ impl Site {
         if target.index.is_none() {
             Some(Reason::NoRoute)
         } else if !target.endpoint.route.cache {
-            Some(Reason::CacheOff)
+            let is_page = target.endpoint.route.page.is_some()
+                && matches!(head.method, Method::GET | Method::HEAD);
+            Some(if is_page { Reason::Composed } else { Reason::CacheOff })
         } else if head.headers.contains_key(UPGRADE) {
             Some(Reason::Upgrade)
         } else {

@@ -9,6 +9,7 @@ use super::{
     Invalid, Overrides,
     auth::Auth,
     filter::Filter,
+    layers::{CounterTable, ListTable, SetTable},
     origin::Origin,
     redis::Redis,
     route::RouteTable,
@@ -39,6 +40,12 @@ pub struct File {
     pub auth: Option<Auth>,
     /// Bloom filters of the ids that exist, by name.
     pub filters: BTreeMap<String, Filter>,
+    /// Live counters, by name.
+    pub counters: BTreeMap<String, CounterTable>,
+    /// Live sets, by name.
+    pub sets: BTreeMap<String, SetTable>,
+    /// Live lists, by name.
+    pub lists: BTreeMap<String, ListTable>,
     /// Route keys that apply wherever a route doesn't set them. Its `ignore_` lists are added to a route's.
     pub defaults: RouteTable,
     /// The most specific `path` wins, whatever the order. With none, one route catches everything.

@@ -1,10 +1,12 @@
 //! TOML text to validated policy, with errors that point at the line.
 
 pub mod auth;
+mod compose;
 pub mod file;
 pub mod filter;
 mod guards;
 mod invalid;
+pub mod layers;
 pub mod origin;
 pub mod redis;
 mod route;
@@ -43,6 +45,7 @@ pub struct Config {
     pub redis: Option<redis::Redis>,
     pub auth: Option<auth::Check>,
     pub filters: BTreeMap<String, filter::Filter>,
+    pub layers: Vec<layers::Spec>,
     pub routes: Routes,
 }
 
@@ -97,8 +100,10 @@ impl Config {
                 routes.hide(source.parse().map_err(|cause| here(Invalid::new("source", cause)))?);
             }
         }
+        let layers = layers::build(&file, &mut routes)?;
+        compose::check(&file, &routes)?;
         let File { server, admin, log, l1, redis, filters, .. } = file;
-        Ok(Self { server, admin, log, origin, l1, redis, auth, filters, routes })
+        Ok(Self { server, admin, log, origin, l1, redis, auth, filters, layers, routes })
     }
 
     /// The keys that differ from a running configuration and that a reload can't change.

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{
     Invalid,
+    compose::{self, PartTable},
     file::File,
     guards::{ExistsTable, LimitTable, ParamTable},
     units::{Allowance, Share, Span},
@@ -97,6 +98,9 @@ pub struct RouteTable {
     /// The filter to which a write here adds an id. Not in `[defaults]`.
     pub creates: Option<String>,
 
+    /// Makes the route a page: a JSON object of these parts, by name. Not in `[defaults]`.
+    pub compose: BTreeMap<String, PartTable>,
+
     /// Answer every request from the origin, and report what caching and the guards would have done. Default: false.
     pub shadow: Option<bool>,
     /// The share of hits that are fetched again in the background, compared, and repaired if they differ. Default: "0%".
@@ -148,6 +152,7 @@ impl RouteTable {
             ("tags", !self.tags.is_empty()),
             ("invalidates", !self.invalidates.is_empty()),
             ("creates", self.creates.is_some()),
+            ("compose", !self.compose.is_empty()),
         ];
         match own_keys.into_iter().find(|(_, is_set)| *is_set) {
             Some((key, _)) => {
@@ -222,7 +227,7 @@ impl RouteTable {
             path: path.to_owned(),
             label: path.to_owned(),
             fingerprint: 0,
-            cache: self.cache.unwrap_or(true),
+            cache: self.cache.unwrap_or(true) && self.compose.is_empty(),
             cache_methods: self.methods()?,
             expiry: self.expiry(),
             credentials: self.credentials.unwrap_or_default(),
@@ -257,6 +262,7 @@ impl RouteTable {
                 .iter()
                 .map(|text| Field::parse(text.trim()))
                 .collect(),
+            page: compose::page(self, &pattern, file)?,
             pattern,
         };
         route.fingerprint = fingerprint(&route, file);

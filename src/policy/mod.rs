@@ -16,6 +16,7 @@ pub mod id;
 pub mod key;
 pub mod lifetime;
 pub mod outcome;
+pub mod page;
 pub mod params;
 pub mod path;
 pub mod pattern;

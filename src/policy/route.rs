@@ -10,6 +10,7 @@ use super::{
     clock::Millis,
     difference::Field,
     id::{FilterKey, Id},
+    page::Page,
     params::{Rule, Values},
     pattern::Pattern,
     tag::{Lineage, Tag},
@@ -122,6 +123,9 @@ pub struct Route {
     pub invalidate_again: Option<Duration>,
     pub on_write: OnWrite,
     pub creates: Option<FilterKey>,
+
+    /// What a read gets in place of the origin's answer.
+    pub page: Option<Page>,
 
     pub shadow: bool,
     /// The share of hits that are compared with the origin.

@@ -16,7 +16,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body as _, Incoming};
 use serde::de::DeserializeOwned;
 
-use super::{Listener, State, connections::Line, inspect, listener::Port, problem, purge};
+use super::{Listener, State, connections::Line, inspect, layers, listener::Port, problem, purge};
 use crate::{
     cache::{Caller, Problem},
     config::units::Secret,
@@ -80,6 +80,10 @@ impl Admin {
             ("GET", ["v1", "top"]) => inspect::top(&self.state, &site),
             ("POST", ["v1", "explain"]) => inspect::explain(&site, read_json(body).await?).await,
             ("POST", ["v1", "warm"]) => inspect::warm(&site, read_json(body).await?).await,
+            (_, ["v1", "batch"]) => layers::batch(&self.state.layers, &head, body).await,
+            (_, ["v1", "counters" | "sets" | "lists", ..]) => {
+                layers::route(&self.state.layers, &head, body).await
+            }
             ("POST", ["v1", "purge"]) => purge::purge(&site, read_json(body).await?).await,
             ("POST", ["v1", "filters", name]) => {
                 purge::teach(&site, name, read_json(body).await?).await

@@ -5,7 +5,9 @@ mod connections;
 mod framing;
 pub mod inspect;
 mod intake;
+mod layers;
 mod listener;
+mod page;
 mod problem;
 mod public;
 mod purge;
@@ -20,12 +22,14 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 pub use self::{admin::Admin, listener::Listener, public::Public, purge::Purge};
 use crate::{
     cache::Site,
+    layers::Layers,
     telemetry::{Catalogue, process::ProcessMetrics},
 };
 
 /// What both ports serve from. A reload swaps the site and the certificate.
 pub struct State {
     pub site: ArcSwap<Site>,
+    pub layers: Arc<Layers>,
     pub tls: ArcSwapOption<rustls::ServerConfig>,
     pub draining: AtomicBool,
     pub catalogue: Arc<Catalogue>,

@@ -56,6 +56,10 @@ impl Port for Public {
         let page = if sites.is_empty() { None } else { request.headers().get(ORIGIN).cloned() };
         let upgrade = request.extensions_mut().remove::<OnUpgrade>();
         let answered = match intake::admit(&mut request, line.ambiguous.load(Relaxed)) {
+            Ok(()) if let Some(parts) = &target.endpoint.route.page => {
+                let layers = &self.0.layers;
+                Box::pin(super::page::answer(&site, layers, parts, &target, request, caller)).await
+            }
             Ok(()) => site.answer(&target, request, caller).await,
             Err(problem) => Err(problem),
         };

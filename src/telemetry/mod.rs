@@ -4,6 +4,7 @@ pub mod audit;
 mod catalogue;
 pub mod filter;
 pub mod fleet;
+pub mod layers;
 pub mod log;
 pub mod origin;
 pub mod process;

@@ -6,4 +6,5 @@ mod basics;
 mod fleet;
 mod guards;
 mod http;
+mod layers;
 mod ops;
