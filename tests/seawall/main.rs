@@ -2,6 +2,7 @@
 
 mod support;
 
+mod audit;
 mod basics;
 mod fleet;
 mod guards;

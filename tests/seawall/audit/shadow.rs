@@ -1,0 +1,89 @@
+use super::report;
+use crate::support::*;
+
+const SHADOW: &str = r#"
+    [[routes]]
+    path = "/shops/{id}"
+    ttl = "60s"
+    shadow = true
+"#;
+
+/// Notes are taken after the answer, so each read waits for its own.
+async fn read(sidecar: &Sidecar, call: Call) -> Answer {
+    let noted = sidecar.metric("seawall_shadow_requests_total").await;
+    let answer = call.await;
+    answer.outcome(Bypass).reason(Reason::Shadow);
+    sidecar.metric_is("seawall_shadow_requests_total", noted + 1.0).await;
+    answer
+}
+
+#[tokio::test]
+async fn the_origin_answers_all_and_the_report_has_the_fleets_hit_rate() {
+    let fleet = Fleet::start(2, SHADOW).await;
+    for sidecar in [&fleet[0], &fleet[0], &fleet[0], &fleet[0], &fleet[1]] {
+        read(sidecar, sidecar.get("/shops/1")).await.status(200);
+    }
+    assert_eq!(fleet.origin.count("/shops/1"), 5);
+    fleet[0].metric_is(r#"seawall_shadow_comparisons_total{result="same"}"#, 3.0).await;
+    let first = report(&fleet[0]).await;
+    assert_eq!((&first["hit_rate"], &first["differed"]), (&json!(0.75), &json!(0)));
+    assert_eq!(report(&fleet[1]).await["would"]["l2_hit"], 1);
+
+    fleet[1].put("/shops/1", "new").await.status(200);
+    read(&fleet[0], fleet[0].get("/shops/1")).await.body("new");
+    assert_eq!(report(&fleet[0]).await["would"]["miss"], 2);
+}
+
+#[tokio::test]
+async fn a_difference_is_reported_by_path_and_field_without_values() {
+    let fleet = Fleet::plan(&format!("{SHADOW}ignore_fields = [\"at\"]")).no_redis().processes().start(1).await;
+    for (at, price) in [(1, "old-price"), (2, "old-price"), (3, "new-price")] {
+        fleet.origin.reply("/shops/1", json!({ "at": at, "items": [{ "price": price }] }));
+        read(&fleet[0], fleet[0].get("/shops/1")).await.body_has(price);
+    }
+    let line = fleet[0].process().logged("differs from the origin's").await;
+    let report = report(&fleet[0]).await;
+    let expected = json!([{ "field": "/items/*/price", "path": "/shops/1", "between_users": false, "count": 1 }]);
+    assert_eq!((&report["differences"], &report["compared"]), (&expected, &json!(2)));
+    assert!(line.contains("/items/*/price") && !line.contains("-price"), "{line}");
+}
+
+#[tokio::test]
+async fn an_answer_that_differs_between_users_is_called_out_and_stays_out_of_redis() {
+    let fleet = Fleet::start(2, &format!("{SHADOW}credentials = \"strip\"")).await;
+    fleet.origin.on("/shops/1", |seen| json!({ "viewer": seen.header("authorization") }));
+    for (sidecar, user) in [(&fleet[0], "ann"), (&fleet[0], "bob"), (&fleet[1], "cy")] {
+        read(sidecar, sidecar.get("/shops/1").header("authorization", user)).await.body_has(user);
+    }
+    fleet[0].metric_is(r#"seawall_shadow_comparisons_total{result="different_user"}"#, 1.0).await;
+    assert_eq!(report(&fleet[0]).await["differences"][0]["field"], "/viewer");
+    assert_eq!(report(&fleet[1]).await["would"]["miss"], 1);
+}
+
+#[tokio::test]
+async fn guards_only_count() {
+    let origin = Origin::start().await;
+    origin.reply("/ids", "1\n");
+    let guards = r#"
+        params.id = { type = "integer" }
+        exists = { filter = "shops", id = "{id}" }
+        [filters.shops]
+        source = "/ids"
+        probe = "0/s"
+    "#;
+    let fleet = Fleet::plan(&format!("{SHADOW}{guards}")).origin(&origin).no_redis().start(1).await;
+    fleet[0].metric_is("seawall_filter_ids", 1.0).await;
+    for path in ["/shops/abc", "/shops/2"] {
+        read(&fleet[0], fleet[0].get(path)).await.status(200);
+    }
+    assert_eq!(report(&fleet[0]).await["would"]["refused"], 2);
+    fleet[0].get("/ids").await.status(404);
+}
+
+#[tokio::test]
+async fn shadow_entries_are_never_served() {
+    let fleet = Fleet::without_redis(SHADOW).await;
+    read(&fleet[0], fleet[0].get("/shops/1")).await;
+    fleet[0].reload(SHOPS).await.unwrap();
+    fleet[0].get("/shops/1").await.outcome(Miss);
+}
