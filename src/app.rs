@@ -12,8 +12,9 @@ use tokio::time::timeout;
 
 use crate::{
     cache::{Cache, Site},
+    changes::Changes,
     config::{Config, redis::Consistency},
-    fleet::{Delivery, Fleet},
+    fleet::{Delivery, Fleet, schedule::Schedule},
     guard::{filter::Filters, limit::Limits},
     layers::Layers,
     origin::Origin,
@@ -22,6 +23,7 @@ use crate::{
     server::{Admin, Listener, Public, State, tls},
     telemetry::{
         Catalogue,
+        changes::{ChangeMetrics, ScheduleMetrics},
         filter::FilterMetrics,
         fleet::FleetMetrics,
         layers::LayerMetrics,
@@ -47,6 +49,7 @@ pub struct App {
 /// What each configuration's site is built on.
 struct Parts {
     cache: Arc<Cache>,
+    changes: Changes,
     filters: Filters,
     layers: Arc<Layers>,
     limits: Arc<Limits>,
@@ -56,6 +59,7 @@ struct Parts {
 
 impl Parts {
     fn site(&self, config: Config, origin: Arc<Origin>) -> Arc<Site> {
+        self.changes.configure(config.changes.as_ref());
         self.filters.configure(&config.filters, &origin);
         self.layers.configure(&config, &origin);
         Arc::new(Site::new(
@@ -92,6 +96,12 @@ impl App {
             config.redis.as_ref().map_or(Consistency::Strong, |settings| settings.consistency);
         let fleet =
             Fleet::new(redis.clone(), consistency, clock.clone(), FleetMetrics::new(&catalogue));
+        let schedule = Schedule::start(
+            fleet.clone(),
+            redis.clone(),
+            clock.clone(),
+            ScheduleMetrics::new(&catalogue),
+        );
         let l1_bytes = config.l1.bytes(memory_limit());
         let parts = Parts {
             cache: Cache::start(
@@ -102,6 +112,7 @@ impl App {
                 clock,
                 TierMetrics::new(&catalogue),
             ),
+            changes: Changes::new(fleet.clone(), redis.clone(), ChangeMetrics::new(&catalogue)),
             filters: Filters::new(fleet.clone(), redis.clone(), FilterMetrics::new(&catalogue)),
             layers: Layers::new(&config, redis.clone(), LayerMetrics::new(&catalogue)),
             limits: Arc::new(Limits::new(redis)),
@@ -114,6 +125,7 @@ impl App {
             site: ArcSwap::new(parts.site(config.clone(), origin)),
             layers: parts.layers.clone(),
             tls: ArcSwapOption::new(tls),
+            schedule,
             draining: false.into(),
             metrics: ProcessMetrics::new(&catalogue),
             catalogue,
@@ -172,7 +184,9 @@ impl App {
         if timeout(site.config.server.drain_timeout.0, finish).await.is_err() {
             tracing::warn!("requests were still under way at the end of server.drain_timeout");
         }
+        self.parts.changes.configure(None);
         let _ = timeout(FLUSH_TIMEOUT, self.admin.close()).await;
+        let _ = timeout(FLUSH_TIMEOUT, self.state.schedule.hand_over()).await;
         if timeout(FLUSH_TIMEOUT, cache.fleet.flush()).await.unwrap_or(Delivery::Queued)
             == Delivery::Queued
         {

@@ -5,6 +5,7 @@
 
 pub mod app;
 pub mod cache;
+pub mod changes;
 pub mod cli;
 pub mod compose;
 pub mod config;

@@ -83,10 +83,7 @@ impl Site {
         let change: Change =
             write.change(&self.config.routes, ending, |test| fleet.any_shape(test));
         if !change.is_empty() {
-            for delay in echoes.iter().chain(&write.again) {
-                fleet.announce_later(change.clone(), *delay);
-            }
-            fleet.publish(change).await;
+            fleet.publish_and_repeat(change, echoes.iter().copied().chain(write.again)).await;
         }
     }
 }

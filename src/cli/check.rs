@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::print;
 use crate::{
+    changes::{self, Fault},
     config::{Config, Overrides, units::FOREVER},
     origin::Origin,
     policy::route::Route,
@@ -18,6 +19,9 @@ pub struct Check {
     /// The configuration file.
     #[arg(long, short, env = "SEAWALL_CONFIG", value_name = "FILE")]
     config: PathBuf,
+    /// Don't connect to the database of [changes].
+    #[arg(long)]
+    offline: bool,
     /// Print JSON.
     #[arg(long)]
     json: bool,
@@ -36,6 +40,11 @@ impl Check {
         config.server.tls.as_ref().map(tls::load).transpose()?;
         Origin::new(&config.origin, OriginMetrics::new(&Catalogue::default()))?;
 
+        let feed = config.changes.as_ref().filter(|_| !self.offline);
+        if let Some(feed) = feed {
+            self.report(&changes::audit(feed).await)?;
+        }
+
         let named = config.routes.all().iter().filter(|route| route.label == route.path);
         let routes: Vec<_> = named
             .map(|route| Summary { path: route.path.clone(), caching: caching(route) })
@@ -48,6 +57,9 @@ impl Check {
             );
         }
         print("The configuration is ok.")?;
+        if let Some(feed) = feed {
+            print(format!("The binlog at {:?} can be followed.", feed.server))?;
+        }
         let width = routes
             .iter()
             .map(|route| route.path.len())
@@ -60,6 +72,20 @@ impl Check {
         internal
             .iter()
             .try_for_each(|path| print(format!("  {path:width$}  internal: clients get 404")))
+    }
+
+    fn report(&self, faults: &[Fault]) -> anyhow::Result<()> {
+        if faults.is_empty() {
+            return Ok(());
+        }
+        if self.json {
+            print(serde_json::json!({ "ok": false, "changes": faults }))?;
+        }
+        let lines = faults.iter().map(|Fault { problem, fix }| match fix {
+            Some(fix) => format!("\n  {problem}\n    {fix}"),
+            None => format!("\n  {problem}"),
+        });
+        anyhow::bail!("the database isn't ready for [changes]:{}", lines.collect::<String>())
     }
 }
 

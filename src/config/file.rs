@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{
     Invalid, Overrides,
     auth::Auth,
+    changes::Changes,
     filter::Filter,
     layers::{CounterTable, ListTable, SetTable},
     origin::Origin,
@@ -46,6 +47,8 @@ pub struct File {
     pub sets: BTreeMap<String, SetTable>,
     /// Live lists, by name.
     pub lists: BTreeMap<String, ListTable>,
+    /// Purges for rows that change in MySQL or MariaDB without passing through a sidecar.
+    pub changes: Option<Changes>,
     /// Route keys that apply wherever a route doesn't set them. Its `ignore_` lists are added to a route's.
     pub defaults: RouteTable,
     /// The most specific `path` wins, whatever the order. With none, one route catches everything.
@@ -90,7 +93,8 @@ impl File {
             .flat_map(|redis| [&mut redis.ca, &mut redis.cert, &mut redis.key]);
         let origin = self.origin.iter_mut().map(|origin| &mut origin.ca);
         let filters = self.filters.values_mut().map(|filter| &mut filter.file);
-        tls.chain(redis.chain(origin).chain(filters).flatten())
+        let changes = self.changes.iter_mut().map(|changes| &mut changes.ca);
+        tls.chain(redis.chain(origin).chain(filters).chain(changes).flatten())
     }
 }
 

@@ -1,6 +1,7 @@
 //! TOML text to validated policy, with errors that point at the line.
 
 pub mod auth;
+pub mod changes;
 mod compose;
 pub mod file;
 pub mod filter;
@@ -46,6 +47,7 @@ pub struct Config {
     pub auth: Option<auth::Check>,
     pub filters: BTreeMap<String, filter::Filter>,
     pub layers: Vec<layers::Spec>,
+    pub changes: Option<changes::Feed>,
     pub routes: Routes,
 }
 
@@ -102,8 +104,10 @@ impl Config {
         }
         let layers = layers::build(&file, &mut routes)?;
         compose::check(&file, &routes)?;
+        let changes = file.changes.as_ref().map(|it| it.validate(&routes, &file.filters));
+        let changes = changes.transpose().map_err(|invalid| invalid.under("changes"))?;
         let File { server, admin, log, l1, redis, filters, .. } = file;
-        Ok(Self { server, admin, log, origin, l1, redis, auth, filters, layers, routes })
+        Ok(Self { server, admin, log, origin, l1, redis, auth, filters, layers, changes, routes })
     }
 
     /// The keys that differ from a running configuration and that a reload can't change.

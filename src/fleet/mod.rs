@@ -11,6 +11,7 @@ mod ledger;
 mod log;
 mod outbox;
 mod roster;
+pub mod schedule;
 mod shapes;
 
 use std::{
@@ -90,13 +91,13 @@ impl Fleet {
     ) -> Arc<Self> {
         Arc::new(Self {
             contact: Contact::new(redis.is_some()),
+            later: Later::new(redis.clone()),
             log: redis.map(Log::new),
             consistency,
             ledger: Ledger::new(clock),
             outbox: Outbox::default(),
             roster: Roster::default(),
             shapes: Shapes::default(),
-            later: Later::default(),
             observers: RwLock::default(),
             applying: Mutex::default(),
             metrics,
@@ -176,13 +177,14 @@ impl Fleet {
         self.take_in(change);
     }
 
-    pub fn announce_later(&self, change: Change, delay: Duration) {
-        self.later.add(change, delay);
-    }
-
     /// Before exit: sends what is queued, and what was put off.
     pub async fn flush(&self) -> Delivery {
         self.announce(self.later.take_all());
+        self.confirm().await
+    }
+
+    /// Waits until all that was announced is in the log, or Redis can't be reached.
+    pub async fn confirm(&self) -> Delivery {
         match self.outbox.newest() {
             Some(serial) if self.outbox.receipt(serial, &self.contact).await.is_none() => {
                 Delivery::Queued

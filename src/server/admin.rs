@@ -84,15 +84,19 @@ impl Admin {
             (_, ["v1", "counters" | "sets" | "lists", ..]) => {
                 layers::route(&self.state.layers, &head, body).await
             }
-            ("POST", ["v1", "purge"]) => purge::purge(&site, read_json(body).await?).await,
+            ("POST", ["v1", "purge"]) => {
+                purge::purge(&site, &self.state.schedule, read_json(body).await?).await
+            }
+            ("GET", ["v1", "purges"]) => purge::list(&self.state.schedule).await,
+            ("DELETE", ["v1", "purges", id]) => purge::cancel(&self.state.schedule, id).await,
             ("POST", ["v1", "filters", name]) => {
                 purge::teach(&site, name, read_json(body).await?).await
             }
             (
                 _,
                 ["healthz" | "readyz" | "metrics"]
-                | ["v1", "purge" | "shadow" | "top" | "explain" | "warm"]
-                | ["v1", "filters", _],
+                | ["v1", "purge" | "purges" | "shadow" | "top" | "explain" | "warm"]
+                | ["v1", "filters" | "purges", _],
             ) => Err(refusal(StatusCode::METHOD_NOT_ALLOWED, "this path doesn't take that method")),
             _ => Err(refusal(StatusCode::NOT_FOUND, "the admin port has no such path")),
         }

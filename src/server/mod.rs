@@ -22,6 +22,7 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 pub use self::{admin::Admin, listener::Listener, public::Public, purge::Purge};
 use crate::{
     cache::Site,
+    fleet::schedule::Schedule,
     layers::Layers,
     telemetry::{Catalogue, process::ProcessMetrics},
 };
@@ -31,6 +32,7 @@ pub struct State {
     pub site: ArcSwap<Site>,
     pub layers: Arc<Layers>,
     pub tls: ArcSwapOption<rustls::ServerConfig>,
+    pub schedule: Arc<Schedule>,
     pub draining: AtomicBool,
     pub catalogue: Arc<Catalogue>,
     pub metrics: ProcessMetrics,

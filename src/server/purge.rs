@@ -1,8 +1,9 @@
-//! `POST /v1/purge` and `POST /v1/filters/NAME`.
+//! `POST /v1/purge`, the scheduled purges at `/v1/purges`, and `POST /v1/filters/NAME`.
 
 use http::StatusCode;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{json, value::RawValue};
 
 use super::{
     admin::{Reply, refusal},
@@ -10,11 +11,14 @@ use super::{
 };
 use crate::{
     cache::{Problem, Site},
-    fleet::Delivery,
+    fleet::{
+        Delivery,
+        schedule::{Kept, PurgeId, Schedule, Selection},
+    },
     policy::{
-        change::{Change, Strength},
+        change::Change,
+        clock::Millis,
         id::{self, FilterKey, Id},
-        tag::Tag,
     },
 };
 
@@ -28,38 +32,41 @@ pub struct Purge {
     pub tags: Vec<String>,
     pub all: bool,
     pub soft: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<String>,
 }
 
 impl Purge {
-    fn change(&self) -> Result<Change, Problem> {
-        within_limit(self.paths.len() + self.prefixes.len() + self.tags.len())?;
-        if !self.paths.iter().chain(&self.prefixes).all(|path| path.starts_with('/')) {
+    fn selection(self) -> Result<Selection, Problem> {
+        let Self { paths, prefixes, tags, all, soft, .. } = self;
+        let items = paths.len() + prefixes.len() + tags.len();
+        within_limit(items)?;
+        if items == 0 && !all {
+            return Err(Problem::bad_request("name what to purge: paths, prefixes, tags or all"));
+        }
+        if !paths.iter().chain(&prefixes).all(|path| path.starts_with('/')) {
             return Err(Problem::bad_request("each path and prefix must start with a slash"));
         }
-        if self.prefixes.iter().any(|prefix| prefix.contains('*'))
-            || self.paths.iter().any(|path| path.ends_with("/*"))
+        if prefixes.iter().any(|prefix| prefix.contains('*'))
+            || paths.iter().any(|path| path.ends_with("/*"))
         {
             return Err(Problem::bad_request(
                 "there are no wildcards: the prefix /shops purges /shops and all below it",
             ));
         }
-        if self.tags.iter().any(|tag| tag.trim().is_empty()) {
+        if tags.iter().any(|tag| tag.trim().is_empty()) {
             return Err(Problem::bad_request("a tag must not be empty"));
         }
-        let strength = if self.soft { Strength::Soft } else { Strength::Hard };
-        let tags = self.tags.iter().map(|tag| Tag::named(tag)).chain(self.all.then_some(Tag::ALL));
-        let change = Change::default().purge(strength, tags);
-        let change =
-            self.paths.iter().fold(change, |change, path| change.purge_path(strength, path));
-        let change = self
-            .prefixes
-            .iter()
-            .fold(change, |change, prefix| change.purge_prefix(strength, prefix));
-        if change.is_empty() {
-            return Err(Problem::bad_request("name what to purge: paths, prefixes, tags or all"));
-        }
-        Ok(change)
+        Ok(Selection { paths, prefixes, tags, all, soft })
     }
+}
+
+#[derive(Serialize)]
+struct Listed {
+    id: String,
+    at: Option<String>,
+    #[serde(flatten)]
+    purge: Selection,
 }
 
 #[derive(Deserialize)]
@@ -69,8 +76,47 @@ pub struct Lesson {
     ids: Vec<Box<RawValue>>,
 }
 
-pub async fn purge(site: &Site, purge: Purge) -> Reply {
-    deliver(site, purge.change()?).await
+pub async fn purge(site: &Site, schedule: &Schedule, purge: Purge) -> Reply {
+    let due = purge.at.as_deref().map(time).transpose()?;
+    let selection = purge.selection()?;
+    let Some(due) = due.filter(|due| !schedule.is_past(*due)) else {
+        return deliver(site, selection.change()).await;
+    };
+    let added = schedule.add(due, selection).await;
+    let (id, kept) = added.map_err(|full| refusal(StatusCode::CONFLICT, full))?;
+    acknowledge("scheduled", id, kept)
+}
+
+pub async fn list(schedule: &Schedule) -> Reply {
+    let listed = |(id, purge): (PurgeId, _)| Listed { id: id.to_string(), at: at(id), purge };
+    let purges: Vec<_> = schedule.list().await.into_iter().map(listed).collect();
+    Ok(problem::json(StatusCode::OK, &json!({ "purges": purges })))
+}
+
+pub async fn cancel(schedule: &Schedule, id: &str) -> Reply {
+    let unknown = || refusal(StatusCode::NOT_FOUND, "no purge with this id is waiting");
+    let id = id.trim().parse().map_err(|_| unknown())?;
+    acknowledge("cancelled", id, schedule.cancel(id).await.ok_or_else(unknown)?)
+}
+
+fn acknowledge(done: &str, id: PurgeId, kept: Kept) -> Reply {
+    let (code, status) = match kept {
+        Kept::Safely => (StatusCode::OK, done),
+        Kept::OnlyHere => (StatusCode::ACCEPTED, "queued"),
+    };
+    Ok(problem::json(code, &json!({ "status": status, "id": id.to_string(), "at": at(id) })))
+}
+
+/// Rounded up, so that a purge never runs early.
+fn time(text: &str) -> Result<Millis, Problem> {
+    let time: Timestamp = text.trim().parse().map_err(|_| {
+        Problem::bad_request("`at` must be a time with its offset, like 2030-01-31T09:00:00+01:00")
+    })?;
+    Ok(u128::try_from(time.as_nanosecond()).map_or(0, |nanos| nanos.div_ceil(1_000_000) as Millis))
+}
+
+fn at(id: PurgeId) -> Option<String> {
+    Timestamp::from_millisecond(id.due.try_into().ok()?).ok().map(|time| time.to_string())
 }
 
 pub async fn teach(site: &Site, name: &str, lesson: Lesson) -> Reply {
@@ -100,5 +146,5 @@ fn within_limit(items: usize) -> Result<(), Problem> {
 async fn deliver(site: &Site, change: Change) -> Reply {
     let delivery = site.cache.fleet.publish(change).await;
     let status = if delivery == Delivery::Queued { StatusCode::ACCEPTED } else { StatusCode::OK };
-    Ok(problem::json(status, &serde_json::json!({ "status": delivery })))
+    Ok(problem::json(status, &json!({ "status": delivery })))
 }

@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod catalogue;
+pub mod changes;
 pub mod filter;
 pub mod fleet;
 pub mod layers;

@@ -4,6 +4,7 @@ mod support;
 
 mod audit;
 mod basics;
+mod changes;
 mod fleet;
 mod guards;
 mod http;

@@ -42,7 +42,7 @@ async fn accepts(source: &str, toml: &str) {
         };
         command.env(&variable[1], value);
     }
-    let ran = run(command.args(["check", "--config"]).arg(file)).await;
+    let ran = run(command.args(["check", "--offline", "--config"]).arg(file)).await;
     assert_eq!(ran.code, Some(0), "{source}:\n{toml}\n{}", ran.stderr);
 }
 

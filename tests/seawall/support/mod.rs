@@ -15,6 +15,7 @@
 mod answer;
 mod client;
 mod command;
+pub mod database;
 mod fleet;
 mod hosted;
 mod metrics;

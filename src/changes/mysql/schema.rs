@@ -1,0 +1,204 @@
+//! The tables' columns and foreign keys, as the server has them now.
+//!
+//! By default a binlog names no columns. Today's schema may be wrong for an older event, but then
+//! the statement that altered the table is still to come, and it purges all of the table.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use mysql_async::{Error, Row, prelude::Queryable};
+use regex::Regex;
+
+use super::{
+    audit::{self, DENIED, Fault},
+    server::{self, Session, text},
+    spelling::Spelling,
+};
+use crate::config::changes::{Table, TableName};
+
+const NO_SUCH_TABLE: [u16; 4] = [1049, 1102, 1103, 1146];
+
+static FOREIGN_KEY: LazyLock<Regex> = LazyLock::new(|| {
+    let name = "`((?:[^`]|``)+)`";
+    let key = format!(r"(?m)^ *CONSTRAINT .* REFERENCES (?:{name}\.)?{name} \(`(.+)`\)(.*)$");
+    Regex::new(&key).expect("the pattern is a constant")
+});
+
+/// A table whose changes matter: a configured one, or one whose changes cascade into such.
+pub struct Watched {
+    pub name: TableName,
+    /// Its index among the configured tables.
+    pub configured: Option<usize>,
+    /// In the order of the binlog. Empty if the table can't be seen.
+    pub columns: Vec<(String, Spelling)>,
+    /// The configured tables that a delete here may change.
+    pub deletes_reach: Vec<usize>,
+    /// A column, and a configured table that its update may change.
+    pub updates_reach: Vec<(String, usize)>,
+    parents: Vec<Cascade>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Cascade {
+    parent: TableName,
+    on_delete: bool,
+    /// The parent's columns, if their update cascades.
+    on_update: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Schema {
+    pub watched: Vec<Watched>,
+    pub faults: Vec<Fault>,
+    by_name: HashMap<String, usize>,
+}
+
+impl Watched {
+    pub fn position(&self, column: &str) -> Option<usize> {
+        let column = column.to_lowercase();
+        self.columns.iter().position(|(name, _)| *name == column)
+    }
+
+    /// The configured tables that may change with this one.
+    pub fn reach(&self) -> impl Iterator<Item = usize> {
+        let updated = self.updates_reach.iter().map(|(_, table)| *table);
+        self.configured.into_iter().chain(self.deletes_reach.iter().copied()).chain(updated)
+    }
+}
+
+impl Schema {
+    pub async fn read(session: &mut Session, tables: &[Table]) -> Result<Self, Error> {
+        let mut schema = Self::default();
+        for (index, table) in tables.iter().enumerate() {
+            let own = schema.watch(session, &table.name).await?;
+            schema.watched[own].configured = Some(index);
+            schema.faults.extend(column_faults(&schema.watched[own], table));
+
+            let (mut visited, mut cascades) = (vec![own], schema.watched[own].parents.clone());
+            while let Some(Cascade { parent, on_delete, on_update }) = cascades.pop() {
+                let found = schema.watch(session, &parent).await?;
+                let parent = &mut schema.watched[found];
+                parent.deletes_reach.extend(on_delete.then_some(index));
+                parent.updates_reach.extend(on_update.into_iter().map(|column| (column, index)));
+                if !visited.contains(&found) {
+                    visited.push(found);
+                    cascades.extend_from_slice(&parent.parents);
+                }
+            }
+        }
+        Ok(schema)
+    }
+
+    /// Ignores letter case, as some servers do.
+    pub fn find(&self, database: &str, table: &str) -> Option<usize> {
+        self.by_name.get(&format!("{database}.{table}").to_lowercase()).copied()
+    }
+
+    async fn watch(&mut self, session: &mut Session, name: &TableName) -> Result<usize, Error> {
+        if let Some(known) = self.find(&name.database, &name.table) {
+            return Ok(known);
+        }
+        let mut watched = Watched {
+            name: name.clone(),
+            configured: None,
+            columns: Vec::new(),
+            deletes_reach: Vec::new(),
+            updates_reach: Vec::new(),
+            parents: Vec::new(),
+        };
+        let [database, table] = [&name.database, &name.table].map(|part| part.replace('`', "``"));
+        let quoted = format!("`{database}`.`{table}`");
+        let fault = match describe(session, &quoted, &mut watched).await {
+            Ok(true) => None,
+            Ok(false) => Some(Fault::new(
+                format!("{name} is a view, and the binlog has only the tables behind it"),
+                None,
+            )),
+            Err(error) => Some(match server::code(&error) {
+                Some(code) if NO_SUCH_TABLE.contains(&code) => {
+                    Fault::new(format!("there is no table {name}"), None)
+                }
+                Some(code) if DENIED.contains(&code) => Fault::new(
+                    format!("there is no table {name} that {} may read", session.account),
+                    audit::grant(session, "SELECT", &quoted),
+                ),
+                _ => return Err(error),
+            }),
+        };
+        self.faults.extend(fault);
+        self.by_name.insert(name.to_string().to_lowercase(), self.watched.len());
+        self.watched.push(watched);
+        Ok(self.watched.len() - 1)
+    }
+}
+
+/// Says whether it is a table at all.
+async fn describe(session: &mut Session, quoted: &str, table: &mut Watched) -> Result<bool, Error> {
+    let connection = &mut session.connection;
+    // This comes first because it waits for a schema change that is logged but not yet finished.
+    let created: Option<Row> =
+        match connection.query_first(format!("SHOW CREATE TABLE {quoted}")).await {
+            Err(error) if server::describe(&error).starts_with("SHOW VIEW") => None,
+            created => created?,
+        };
+    let Some(created) = created.filter(|row| row.len() == 2) else { return Ok(false) };
+    table.parents = cascades(&text(&created, 1), &table.name.database);
+    let columns: Vec<Row> = connection.query(format!("SHOW FULL COLUMNS FROM {quoted}")).await?;
+    let column = |row| (text(row, 0).to_lowercase(), Spelling::of(&text(row, 1), &text(row, 2)));
+    table.columns = columns.iter().map(column).collect();
+    Ok(true)
+}
+
+fn column_faults(watched: &Watched, table: &Table) -> Vec<Fault> {
+    let name = &table.name;
+    let problem = |column: &String| match watched.position(column) {
+        _ if watched.columns.is_empty() => None,
+        None => Some(format!("{name} has no column `{column}`")),
+        Some(at) if watched.columns[at].1 == Spelling::Unknown => {
+            Some(format!("the column `{column}` of {name} has a type that can't be put in a URL"))
+        }
+        Some(_) => None,
+    };
+    table.columns.iter().filter_map(problem).map(|problem| Fault::new(problem, None)).collect()
+}
+
+/// information_schema would be tidier, but MariaDB hides its keys from a user who may only SELECT.
+fn cascades(create_table: &str, own_database: &str) -> Vec<Cascade> {
+    let keys = FOREIGN_KEY.captures_iter(create_table).map(|key| {
+        let part = |index| key.get(index).map(|part| part.as_str().replace("``", "`"));
+        let acts = |on: &str| {
+            ["CASCADE", "SET"].iter().any(|act| key[4].contains(&format!("ON {on} {act}")))
+        };
+        let columns = key[3].split("`, `").map(|column| column.replace("``", "`"));
+        Cascade {
+            parent: TableName {
+                database: part(1).unwrap_or_else(|| own_database.to_owned()),
+                table: part(2).unwrap_or_default(),
+            },
+            on_delete: acts("DELETE"),
+            on_update: columns.filter(|_| acts("UPDATE")).collect(),
+        }
+    });
+    keys.filter(|key| key.on_delete || !key.on_update.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_keys_that_change_rows_are_cascades() {
+        let found = cascades(
+            "CREATE TABLE `t` (
+  CONSTRAINT `a` FOREIGN KEY (`a`) REFERENCES `plain` (`id`) ON DELETE NO ACTION,
+  CONSTRAINT `b` FOREIGN KEY (`b`) REFERENCES `o``dd` (`id`) ON DELETE SET NULL,
+  CONSTRAINT `c` FOREIGN KEY (`c`, `d`) REFERENCES `far`.`pair` (`x`, `y`) ON UPDATE CASCADE
+)",
+            "shop",
+        );
+        let found: Vec<_> = found
+            .iter()
+            .map(|key| format!("{} {} {:?}", key.parent, key.on_delete, key.on_update))
+            .collect();
+        assert_eq!(found, ["shop.o`dd true []", r#"far.pair false ["x", "y"]"#]);
+    }
+}

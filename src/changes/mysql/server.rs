@@ -1,0 +1,143 @@
+//! A connection to the server, and places in its binlog.
+
+use std::{collections::HashMap, time::Duration};
+
+use mysql_async::{BinlogStream, BinlogStreamRequest, Conn, Error, Row, prelude::Queryable};
+use serde::{Deserialize, Serialize};
+
+use crate::config::changes::Server;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const SYNTAX_ERROR: u16 = 1064;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Server(String),
+    /// The binlog was being read.
+    #[error("{0}")]
+    Stream(String),
+    #[error("the saved place is no longer in the binlog: {0}")]
+    PlaceIsGone(String),
+}
+
+/// The place between two transactions.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Place {
+    /// Offsets mean nothing on the server that takes over after a failover.
+    pub server: String,
+    pub file: String,
+    /// When the file was begun. After a reset, another file has its name.
+    pub begun: Option<u32>,
+    pub offset: u64,
+}
+
+/// Where the binlog ends, and the databases that it is limited to or leaves out.
+pub struct Head {
+    pub place: Place,
+    pub only: String,
+    pub except: String,
+}
+
+pub struct Session {
+    pub connection: Conn,
+    /// As the server knows it: `user@host`.
+    pub account: String,
+    variables: HashMap<String, String>,
+}
+
+/// Puts a deadline on talk with the server.
+pub async fn in_time<T>(talk: impl Future<Output = Result<T, Error>>) -> Result<T, Failure> {
+    match tokio::time::timeout(PATIENCE, talk).await {
+        Ok(result) => result.map_err(|error| Failure::Server(describe(&error))),
+        Err(_) => Err(Failure::Server("the database did not answer in time".into())),
+    }
+}
+
+/// One short line. The password is never sent in a form that an error could quote.
+pub fn describe(error: &Error) -> String {
+    let text = match error {
+        Error::Server(error) => format!("{} (error {})", error.message, error.code),
+        Error::Io(mysql_async::IoError::Io(error)) => error.to_string(),
+        Error::Io(error) => error.to_string(),
+        Error::Driver(error) => error.to_string(),
+        other => other.to_string(),
+    };
+    text.chars().take(300).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+pub fn code(error: &Error) -> Option<u16> {
+    match error {
+        Error::Server(error) => Some(error.code),
+        _ => None,
+    }
+}
+
+/// A column of a result. NULL is empty.
+pub fn text(row: &Row, index: usize) -> String {
+    let bytes: Option<Vec<u8>> = row.get_opt(index).and_then(Result::ok);
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+}
+
+impl Session {
+    pub async fn open(server: &Server) -> Result<Self, Error> {
+        let mut connection = Conn::new(server.0.clone()).await?;
+        // These decide how SHOW CREATE TABLE quotes names.
+        connection.query_drop("SET SESSION sql_mode = '', sql_quote_show_create = 1").await?;
+        let account: Option<Row> = connection.query_first("SELECT CURRENT_USER()").await?;
+        let rows: Vec<Row> = connection
+            .query(
+                "SHOW GLOBAL VARIABLES WHERE Variable_name LIKE '%bin%' OR Variable_name IN \
+                 ('version', 'server_id', 'server_uuid', 'read_only', 'log_slave_updates', \
+                 'log_replica_updates')",
+            )
+            .await?;
+        Ok(Self {
+            connection,
+            account: account.map(|row| text(&row, 0)).unwrap_or_default(),
+            variables: rows.iter().map(|row| (text(row, 0), text(row, 1))).collect(),
+        })
+    }
+
+    /// Empty if this server has no such variable.
+    pub fn variable(&self, name: &str) -> &str {
+        self.variables.get(name).map_or("", String::as_str)
+    }
+
+    pub fn is_mariadb(&self) -> bool {
+        self.variable("version").contains("MariaDB")
+    }
+
+    /// None if the server keeps no binlog.
+    pub async fn head(&mut self) -> Result<Option<Head>, Error> {
+        let row: Option<Row> = match self.connection.query_first("SHOW MASTER STATUS").await {
+            // Its name since MySQL 8.4.
+            Err(error) if code(&error) == Some(SYNTAX_ERROR) => {
+                self.connection.query_first("SHOW BINARY LOG STATUS").await?
+            }
+            row => row?,
+        };
+        let server = format!("{}/{}", self.variable("server_id"), self.variable("server_uuid"));
+        Ok(row.and_then(|row| {
+            let offset = text(&row, 1).parse().ok()?;
+            let place = Place { server, file: text(&row, 0), begun: None, offset };
+            Some(Head { place, only: text(&row, 2), except: text(&row, 3) })
+        }))
+    }
+
+    pub async fn stream(mut self, from: &Place) -> Result<BinlogStream, Error> {
+        // A heartbeat each second, under its old and new names; and MariaDB's own events.
+        self.connection
+            .query_drop(
+                "SET @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000, \
+                 @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4",
+            )
+            .await?;
+        // The server drops a replica when another comes with its id, and people pick low ones.
+        let request = BinlogStreamRequest::new(fastrand::u32(1 << 31..))
+            .with_hostname(b"seawall")
+            .with_filename(from.file.as_bytes())
+            .with_pos(from.offset);
+        self.connection.get_binlog_stream(request).await
+    }
+}

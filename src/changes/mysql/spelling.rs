@@ -1,0 +1,170 @@
+//! How a URL may spell a column's value.
+
+use mysql_async::Value;
+use uuid::Uuid;
+
+/// A longer value counts as unknown, which bounds what a transaction's purges hold.
+const MAX_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Spelling {
+    Integer {
+        bits: u32,
+        unsigned: bool,
+    },
+    /// `TINYINT(1)`, which is how both servers keep a boolean.
+    Flag {
+        unsigned: bool,
+    },
+    Decimal,
+    Utf8,
+    /// Text in a character set that agrees with UTF-8 only on ASCII.
+    Ascii,
+    /// The binlog drops the zeros that pad a `BINARY` to its width.
+    Binary {
+        width: usize,
+    },
+    Uuid,
+    Enum(Vec<String>),
+    Date,
+    Unknown,
+}
+
+impl Spelling {
+    /// Takes a column's type and collation as SHOW FULL COLUMNS gives them.
+    pub fn of(column_type: &str, collation: &str) -> Self {
+        let name = column_type.split(['(', ' ']).next().unwrap_or_default();
+        let inside = column_type.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')'));
+        let (inside, _) = inside.unwrap_or_default();
+        let unsigned = column_type.contains(" unsigned");
+        let is_wide = ["ucs2", "utf16", "utf32"].iter().any(|set| collation.starts_with(set));
+        match name {
+            // MariaDB's compressed columns.
+            _ if column_type.ends_with("COMPRESSED*/") => Self::Unknown,
+            "tinyint" if inside == "1" => Self::Flag { unsigned },
+            "tinyint" => Self::Integer { bits: 8, unsigned },
+            "smallint" => Self::Integer { bits: 16, unsigned },
+            "mediumint" => Self::Integer { bits: 24, unsigned },
+            "int" => Self::Integer { bits: 32, unsigned },
+            "bigint" => Self::Integer { bits: 64, unsigned },
+            "decimal" | "year" => Self::Decimal,
+            "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" if !is_wide => {
+                if collation.starts_with("utf8") {
+                    Self::Utf8
+                } else {
+                    Self::Ascii
+                }
+            }
+            "binary" => Self::Binary { width: inside.parse().unwrap_or(0) },
+            "varbinary" => Self::Binary { width: 0 },
+            "uuid" => Self::Uuid,
+            "enum" => Self::Enum(labels(inside)),
+            "date" => Self::Date,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// Empty if the value can't be spelt.
+    pub fn spell(&self, value: &Value) -> Vec<String> {
+        match (self, value) {
+            (_, Value::NULL) => vec!["null".into(), String::new()],
+            (_, Value::Bytes(bytes)) if bytes.len() > MAX_BYTES => Vec::new(),
+            (_, Value::UInt(number)) => self.spell(&Value::Int(number.cast_signed())),
+            (Self::Integer { bits, unsigned }, Value::Int(raw)) => {
+                vec![integer(*raw, *bits, *unsigned)]
+            }
+            (Self::Flag { unsigned }, Value::Int(raw)) => {
+                vec![integer(*raw, 8, *unsigned), (*raw != 0).to_string()]
+            }
+            (Self::Decimal, Value::Bytes(digits)) => decimal(&String::from_utf8_lossy(digits)),
+            (Self::Ascii, Value::Bytes(bytes)) if !bytes.is_ascii() => Vec::new(),
+            (Self::Utf8 | Self::Ascii, Value::Bytes(bytes)) => {
+                String::from_utf8(bytes.clone()).into_iter().collect()
+            }
+            (Self::Binary { width }, Value::Bytes(bytes)) => binary(bytes, *width),
+            (Self::Uuid, Value::Bytes(bytes)) => Uuid::from_slice(&padded(bytes, 16))
+                .map(|uuid| vec![uuid.to_string(), uuid.simple().to_string()])
+                .unwrap_or_default(),
+            (Self::Enum(labels), Value::Int(number)) => {
+                let index = usize::try_from(number - 1).ok();
+                index.and_then(|index| labels.get(index)).cloned().into_iter().collect()
+            }
+            (Self::Date, Value::Date(year, month, day, ..)) => {
+                vec![format!("{year:04}-{month:02}-{day:02}")]
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// MariaDB's binlog doesn't say which columns are unsigned, so only the low bits can be trusted.
+fn integer(raw: i64, bits: u32, unsigned: bool) -> String {
+    let (spare, high) = (64 - bits, raw << (64 - bits));
+    if unsigned { (high.cast_unsigned() >> spare).to_string() } else { (high >> spare).to_string() }
+}
+
+fn decimal(digits: &str) -> Vec<String> {
+    let short = digits.contains('.').then(|| digits.trim_end_matches('0').trim_end_matches('.'));
+    [digits].into_iter().chain(short).map(str::to_owned).collect()
+}
+
+fn padded(bytes: &[u8], width: usize) -> Vec<u8> {
+    let mut padded = bytes.to_vec();
+    padded.resize(width.max(bytes.len()), 0);
+    padded
+}
+
+fn binary(bytes: &[u8], width: usize) -> Vec<String> {
+    let whole = padded(bytes, width);
+    let mut spellings = vec![whole.iter().map(|byte| format!("{byte:02x}")).collect()];
+    spellings.extend(String::from_utf8(bytes.to_vec()));
+    if whole.len() == 16 {
+        // UUID_TO_BIN(id, 1) puts the parts of the time in the opposite order.
+        let swapped = [&whole[4..8], &whole[2..4], &whole[..2], &whole[8..]].concat();
+        let uuids = [&whole, &swapped].map(|bytes| Uuid::from_slice(bytes));
+        spellings.extend(uuids.into_iter().flatten().map(|uuid| uuid.to_string()));
+    }
+    spellings
+}
+
+/// Reads `'a','it''s'`.
+fn labels(list: &str) -> Vec<String> {
+    let (mut labels, mut label, mut is_open) = (Vec::new(), String::new(), false);
+    let mut rest = list.chars().peekable();
+    while let Some(c) = rest.next() {
+        match c {
+            '\'' | '\\' if is_open && rest.next_if_eq(&c).is_some() => label.push(c),
+            '\'' => {
+                labels.extend(is_open.then(|| std::mem::take(&mut label)));
+                is_open = !is_open;
+            }
+            _ => label.extend(is_open.then_some(c)),
+        }
+    }
+    labels
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_enum_keeps_commas_and_quotes_in_its_labels() {
+        let labels = ["", "a,b", "it's", "','", "(x)"].map(String::from).into();
+        assert_eq!(
+            Spelling::of("enum('','a,b','it''s',''',''','(x)')", ""),
+            Spelling::Enum(labels)
+        );
+    }
+
+    #[test]
+    fn text_that_would_be_misread_is_unknown() {
+        let spell = |collation, bytes: &[u8]| {
+            Spelling::of("varchar(2000)", collation).spell(&Value::Bytes(bytes.into()))
+        };
+        assert_eq!(spell("latin1_swedish_ci", b"cafe"), ["cafe"]);
+        assert!(spell("latin1_swedish_ci", "Ã©".as_bytes()).is_empty());
+        assert!(spell("utf16_general_ci", b"\0a").is_empty());
+        assert!(spell("utf8mb4_bin", &[b'a'; MAX_BYTES + 1]).is_empty());
+    }
+}

@@ -1,0 +1,127 @@
+//! What the metrics and the log say of the feed.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use prometheus::{Gauge, IntCounter, IntGauge};
+use strum::VariantArray;
+
+use super::impact::{Cause, Impact};
+use crate::{config::changes::Feed, telemetry::changes::ChangeMetrics};
+
+const REPEAT_LINES_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq, Eq, VariantArray, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum State {
+    Following,
+    /// Another sidecar has the lease.
+    Standby,
+    /// This one can't read the binlog, or can't ask Redis whose turn it is.
+    Failing,
+}
+
+struct Memory {
+    state: State,
+    /// The lag as last measured, and when.
+    lag: (Duration, Instant),
+    said: HashSet<String>,
+    said_since: Instant,
+}
+
+pub struct Status {
+    server: String,
+    states: Vec<(State, IntGauge)>,
+    lag: Gauge,
+    tables: Vec<(String, IntCounter)>,
+    metrics: ChangeMetrics,
+    memory: Mutex<Memory>,
+}
+
+impl Status {
+    pub fn clear(metrics: &ChangeMetrics) {
+        metrics.state.reset();
+        metrics.lag.reset();
+        metrics.rows.reset();
+    }
+
+    pub fn new(metrics: &ChangeMetrics, feed: &Feed) -> Self {
+        let gauge =
+            |state: &State| (*state, metrics.state.with_label_values::<&str>(&[state.into()]));
+        let rows = |name: String| (name.clone(), metrics.rows.with_label_values(&[name]));
+        let now = Instant::now();
+        let status = Self {
+            server: format!("{:?}", feed.server),
+            states: State::VARIANTS.iter().map(gauge).collect(),
+            lag: metrics.lag.with_label_values::<&str>(&[]),
+            tables: feed.tables.iter().map(|table| rows(table.name.to_string())).collect(),
+            metrics: metrics.clone(),
+            memory: Mutex::new(Memory {
+                state: State::Standby,
+                lag: (Duration::ZERO, now),
+                said: HashSet::new(),
+                said_since: now,
+            }),
+        };
+        status.standby();
+        status
+    }
+
+    pub fn following(&self, lag: Duration) {
+        if self.enter(State::Following, Some(lag)) {
+            tracing::info!(server = self.server, "following the binlog");
+        }
+    }
+
+    pub fn standby(&self) {
+        self.enter(State::Standby, Some(Duration::ZERO));
+    }
+
+    pub fn failing(&self, cause: &str) {
+        self.enter(State::Failing, None);
+        self.warn(format!("the change feed has stopped, and is tried again: {cause}"));
+    }
+
+    pub fn count(&self, impact: &Impact) {
+        for (index, rows) in &impact.rows {
+            self.tables[*index].1.inc_by(*rows);
+        }
+        for (index, cause) in &impact.causes {
+            self.metrics.wide_purges.with_label_values::<&str>(&[cause.into()]).inc();
+            let (table, why) = (&self.tables[*index].0, cause.explanation());
+            let line = format!("purged more than single rows of {table}: {why}");
+            match cause {
+                Cause::Statement | Cause::Unreadable => self.warn(line),
+                _ if self.is_news(&line) => tracing::info!("{line}"),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn warn(&self, line: String) {
+        if self.is_news(&line) {
+            tracing::warn!(server = self.server, "{line}");
+        }
+    }
+
+    fn is_news(&self, line: &str) -> bool {
+        let mut memory = self.memory.lock();
+        if memory.said_since.elapsed() > REPEAT_LINES_AFTER {
+            (memory.said, memory.said_since) = (HashSet::new(), Instant::now());
+        }
+        memory.said.insert(line.to_owned())
+    }
+
+    /// Without a new measure, the lag has grown since the last. Says whether the state is new.
+    fn enter(&self, state: State, lag: Option<Duration>) -> bool {
+        let mut memory = self.memory.lock();
+        let lag = lag.unwrap_or(memory.lag.0 + memory.lag.1.elapsed());
+        memory.lag = (lag, Instant::now());
+        self.lag.set(lag.as_secs_f64());
+        self.states.iter().for_each(|(own, gauge)| gauge.set((*own == state).into()));
+        std::mem::replace(&mut memory.state, state) != state
+    }
+}

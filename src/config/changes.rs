@@ -1,0 +1,256 @@
+//! The `[changes]` table.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+
+use mysql_async::{Opts, OptsBuilder};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::{Position, Url};
+
+use super::{
+    Invalid,
+    filter::Filter,
+    units::{Secret, Span},
+};
+use crate::policy::{id::FilterKey, pattern::Pattern, routes::Routes, template::Template};
+
+const MAX_TABLES: usize = 256;
+/// Each column may have several spellings, and a template is filled with every combination.
+const MAX_COLUMNS_PER_TEMPLATE: usize = 4;
+const MAX_EVENT_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Changes {
+    /// The MySQL or MariaDB server whose binlog is followed: "mysql://USER:PASSWORD@HOST:3306". Add "?require_ssl=true" for TLS.
+    pub mysql: Secret,
+    /// A PEM file with the authority that signed the server's certificate. It turns TLS on.
+    pub ca: Option<PathBuf>,
+    /// Each purge is repeated after this long, since a commit reaches the binlog before readers and replicas see it. "0s" for never, at most "10m". Default: "500ms".
+    pub invalidate_again: Option<Span>,
+    /// What a changed row purges, by "DATABASE.TABLE". In each template, `{name}` is a column.
+    pub tables: BTreeMap<String, TableKeys>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TableKeys {
+    /// Paths to purge, with every host, query and variant.
+    pub paths: Vec<String>,
+    /// Paths to purge with everything below them.
+    pub prefixes: Vec<String>,
+    /// Tags to purge.
+    pub tags: Vec<String>,
+    /// The filter that learns the id of each new row.
+    pub creates: Option<String>,
+    /// That id, such as "{slug}". Default: the columns that `paths` has in the place of an `exists` route's id.
+    pub id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Feed {
+    pub server: Server,
+    pub again: Duration,
+    pub tables: Vec<Table>,
+}
+
+/// Shows only its address, so that the password can't reach a log.
+#[derive(Clone, PartialEq)]
+pub struct Server(pub Opts);
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.socket() {
+            Some(socket) => f.write_str(socket),
+            None => write!(f, "{}:{}", self.0.ip_or_hostname(), self.0.tcp_port()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub name: TableName,
+    pub targets: Vec<(Target, Template)>,
+    /// The columns that the templates name, each once.
+    pub columns: Vec<String>,
+}
+
+/// What a filled template names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Path,
+    Prefix,
+    Tag,
+    Id(FilterKey),
+}
+
+impl Changes {
+    pub(super) fn validate(
+        &self,
+        routes: &Routes,
+        filters: &BTreeMap<String, Filter>,
+    ) -> Result<Feed, Invalid> {
+        let again = self.invalidate_again.unwrap_or(Span::millis(500)).0;
+        if again > Duration::from_secs(600) {
+            return Err(Invalid::new("invalidate_again", "must be at most \"10m\""));
+        }
+        if !(1..=MAX_TABLES).contains(&self.tables.len()) {
+            return Err(Invalid::new("tables", format!("must name 1 to {MAX_TABLES} tables")));
+        }
+        let mut tables: Vec<Table> = Vec::new();
+        for (key, keys) in &self.tables {
+            let fault = |cause| Invalid::new(key, cause).under("tables");
+            let name = table_name(key).ok_or_else(|| fault("must be \"DATABASE.TABLE\""))?;
+            let folded = name.to_string().to_lowercase();
+            if tables.iter().any(|other| other.name.to_string().to_lowercase() == folded) {
+                return Err(fault("names the same table as another key"));
+            }
+            let table = keys.validate(name, routes, filters);
+            tables.push(table.map_err(|invalid| invalid.under(key).under("tables"))?);
+        }
+        let server = self.server().map_err(|cause| Invalid::new("mysql", cause))?;
+        Ok(Feed { server, again, tables })
+    }
+
+    /// The parsers' own messages may quote a part of the password.
+    fn server(&self) -> Result<Server, &'static str> {
+        const SHAPE: &str = "must look like mysql://USER:PASSWORD@HOST:3306, with any of \
+                             / ? # @ % in the password percent-encoded";
+        let mut url = Url::parse(self.mysql.0.trim()).map_err(|_| SHAPE)?;
+        if url.scheme().starts_with("postgres") {
+            return Err("takes MySQL or MariaDB; with PostgreSQL, call the purge API");
+        }
+        if !matches!(url.scheme(), "mysql" | "mariadb")
+            || url.username().is_empty()
+            || url[Position::BeforePath..].contains('@')
+        {
+            return Err(SHAPE);
+        }
+        url.set_scheme("mysql").map_err(|()| SHAPE)?;
+        url.set_path("");
+        let options = Opts::from_url(url.as_str()).map_err(|_| match url.query() {
+            Some(_) => "has a parameter that is unknown or wrong; for TLS it is require_ssl=true",
+            None => SHAPE,
+        })?;
+        let tls = options.ssl_opts().cloned();
+        let tls = match &self.ca {
+            Some(ca) => Some(
+                tls.unwrap_or_default()
+                    .with_root_certs(vec![ca.clone().into()])
+                    .with_disable_built_in_roots(true),
+            ),
+            None => tls,
+        };
+        let options = OptsBuilder::from_opts(options)
+            .ssl_opts(tls)
+            .prefer_socket(false)
+            .max_allowed_packet(Some(MAX_EVENT_BYTES));
+        Ok(Server(options.into()))
+    }
+}
+
+fn table_name(key: &str) -> Option<TableName> {
+    let part = |text: &str| {
+        let name = text.trim().trim_matches('`');
+        (!name.is_empty() && !name.contains(char::is_control)).then(|| name.to_owned())
+    };
+    let (database, table) = key.split_once('.')?;
+    Some(TableName { database: part(database)?, table: part(table)? })
+}
+
+impl TableKeys {
+    fn validate(
+        &self,
+        name: TableName,
+        routes: &Routes,
+        filters: &BTreeMap<String, Filter>,
+    ) -> Result<Table, Invalid> {
+        let mut targets = Vec::new();
+        for (key, target, texts) in [
+            ("paths", Target::Path, &self.paths),
+            ("prefixes", Target::Prefix, &self.prefixes),
+            ("tags", Target::Tag, &self.tags),
+        ] {
+            for text in texts {
+                let template = template(target, text).map_err(|cause| Invalid::new(key, cause))?;
+                targets.push((target, template));
+            }
+        }
+        match &self.creates {
+            Some(filter) if !filters.contains_key(filter) => {
+                return Err(Invalid::new("creates", format!("there is no filter {filter:?}")));
+            }
+            Some(filter) => {
+                let target = Target::Id(FilterKey::of(filter));
+                let id = self.id.clone().or_else(|| self.usual_id(filter, routes));
+                let id = id.filter(|id| id.contains('{')).ok_or_else(|| {
+                    Invalid::new("creates", "needs to know the id's column: add id = \"{COLUMN}\"")
+                })?;
+                targets.push((target, template(target, &id).map_err(|e| Invalid::new("id", e))?));
+            }
+            None if self.id.is_some() => return Err(Invalid::new("id", "needs `creates`")),
+            None if targets.is_empty() => {
+                return Err(Invalid::new("paths", "give paths, prefixes, tags or creates"));
+            }
+            None => {}
+        }
+        let mut columns: Vec<_> =
+            targets.iter().flat_map(|(_, template)| template.names()).map(str::to_owned).collect();
+        columns.sort();
+        columns.dedup();
+        Ok(Table { name, targets, columns })
+    }
+
+    /// A route's parameter needn't be named like its column, so a path of the same shape decides.
+    fn usual_id(&self, filter: &str, routes: &Routes) -> Option<String> {
+        let paths = self.paths.iter().chain(&self.prefixes);
+        let paths: Vec<Pattern> = paths.filter_map(|path| path.trim().parse().ok()).collect();
+        let mut guarded = routes.all().iter().filter_map(|route| {
+            Some((&route.pattern, &route.exists.as_ref().filter(|it| it.filter == filter)?.id))
+        });
+        let by_place = guarded.clone().find_map(|(route, id)| {
+            let path = paths.iter().find(|path| path.shape() == route.shape())?;
+            id.fill(|name| {
+                let (_, column) = route.names().zip(path.names()).find(|(own, _)| *own == name)?;
+                Some(format!("{{{column}}}").into())
+            })
+        });
+        let columns: Vec<_> = paths.iter().flat_map(Pattern::names).collect();
+        by_place.or_else(|| {
+            let is_named = |name| columns.is_empty() || columns.contains(&name);
+            guarded.find(|(_, id)| id.names().all(is_named)).map(|(_, id)| id.to_string())
+        })
+    }
+}
+
+fn template(target: Target, text: &str) -> Result<Template, String> {
+    let mut text = text.trim();
+    if matches!(target, Target::Path | Target::Prefix) {
+        // A purge takes every query of its path.
+        text = text.split('?').next().unwrap_or_default();
+        if !text.starts_with('/') {
+            return Err(format!("{text:?} must start with a slash"));
+        }
+        if text.contains('*') {
+            return Err(format!("{text:?} has a wildcard; `prefixes` purges all below a path"));
+        }
+    }
+    let template: Template = text.parse()?;
+    match template.names().count() {
+        _ if text.is_empty() => Err("a tag must not be empty".into()),
+        0..=MAX_COLUMNS_PER_TEMPLATE => Ok(template),
+        _ => Err(format!("{text:?} may name at most {MAX_COLUMNS_PER_TEMPLATE} columns")),
+    }
+}

@@ -1,0 +1,227 @@
+//! Purges that wait for a time.
+//!
+//! Redis has the list, and every sidecar a copy. So a sidecar that is cut off still purges on
+//! time, and what Redis has lost without a record of its end is put back.
+
+mod record;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+pub use self::record::{PurgeId, Selection};
+use super::{Delivery, Fleet, Lease};
+use crate::{
+    policy::clock::{Clock, Millis},
+    redis::{Error, Lane, Redis, Script},
+    telemetry::changes::ScheduleMetrics,
+};
+
+static SYNC: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("sync.lua")));
+
+const MAX_WAITING: usize = 1000;
+const MAX_BYTES: usize = 8 << 20;
+const SYNC_EVERY: Duration = Duration::from_secs(1);
+/// The wall clock may jump, so no sleep is longer.
+const TICK: Millis = 100;
+
+#[derive(Debug, thiserror::Error)]
+#[error("at most {MAX_WAITING} purges, of 8 MiB together, may wait for their time")]
+pub struct Full;
+
+/// Whether a change of the schedule is as safe as it can be, or still waits for Redis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kept {
+    Safely,
+    OnlyHere,
+}
+
+#[derive(Default)]
+struct List {
+    waiting: BTreeMap<PurgeId, Vec<u8>>,
+    /// Waiting, and not known to be in Redis.
+    unsaved: BTreeSet<PurgeId>,
+    /// Run or cancelled here, which Redis hasn't heard yet.
+    ended: BTreeSet<PurgeId>,
+}
+
+pub struct Schedule {
+    fleet: Arc<Fleet>,
+    redis: Option<Arc<Redis>>,
+    clock: Clock,
+    list: Mutex<List>,
+    /// The version of Redis's list that this one follows. Held during an exchange.
+    version: tokio::sync::Mutex<String>,
+    metrics: ScheduleMetrics,
+}
+
+impl Schedule {
+    pub fn start(
+        fleet: Arc<Fleet>,
+        redis: Option<Arc<Redis>>,
+        clock: Clock,
+        metrics: ScheduleMetrics,
+    ) -> Arc<Self> {
+        let (list, version) = Default::default();
+        let schedule = Arc::new(Self { fleet, redis, clock, list, version, metrics });
+        tokio::spawn(schedule.clone().run_forever());
+        schedule
+    }
+
+    pub fn is_past(&self, time: Millis) -> bool {
+        time <= self.clock.now()
+    }
+
+    pub async fn add(&self, due: Millis, purge: Selection) -> Result<(PurgeId, Kept), Full> {
+        let (id, record) = (PurgeId::new(due), purge.encode());
+        {
+            let mut list = self.list.lock();
+            let bytes: usize = list.waiting.values().map(Vec::len).sum();
+            if list.waiting.len() >= MAX_WAITING || bytes + record.len() > MAX_BYTES {
+                return Err(Full);
+            }
+            list.waiting.insert(id, record);
+            list.unsaved.extend(self.redis.is_some().then_some(id));
+        }
+        Ok((id, self.sync().await))
+    }
+
+    /// The soonest first.
+    pub async fn list(&self) -> Vec<(PurgeId, Selection)> {
+        self.sync().await;
+        let list = self.list.lock();
+        list.waiting.iter().map(|(id, record)| (*id, Selection::decode(record))).collect()
+    }
+
+    /// None if no such purge waits.
+    pub async fn cancel(&self, id: PurgeId) -> Option<Kept> {
+        self.sync().await;
+        self.end(id)?;
+        Some(self.sync().await)
+    }
+
+    /// Before exit: saves what Redis lacks, or says what is lost.
+    pub async fn hand_over(&self) {
+        if !self.list.lock().unsaved.is_empty() {
+            self.sync().await;
+        }
+        let list = self.list.lock();
+        let lost = if self.redis.is_some() { list.unsaved.len() } else { list.waiting.len() };
+        if lost > 0 {
+            tracing::warn!("{lost} scheduled purges are in no Redis, and end with this process");
+        }
+    }
+
+    fn end(&self, id: PurgeId) -> Option<Vec<u8>> {
+        let mut list = self.list.lock();
+        let record = list.waiting.remove(&id)?;
+        list.unsaved.remove(&id);
+        // Past the bound, Redis keeps the purge, which then runs once too often.
+        if self.redis.is_some() && list.ended.len() < 2 * MAX_WAITING {
+            list.ended.insert(id);
+        }
+        Some(record)
+    }
+
+    fn next(&self) -> Option<PurgeId> {
+        self.list.lock().waiting.keys().next().copied()
+    }
+
+    async fn run_forever(self: Arc<Self>) {
+        let mut next_sync = Instant::now();
+        loop {
+            if self.next().is_some_and(|id| self.is_past(id.due)) {
+                self.run_due().await;
+            } else if Instant::now() >= next_sync {
+                self.sync().await;
+                next_sync = Instant::now() + SYNC_EVERY;
+            }
+            let until_due = self.next().and_then(|id| id.due.checked_sub(self.clock.now()));
+            tokio::time::sleep(Duration::from_millis(until_due.unwrap_or(TICK).min(TICK))).await;
+        }
+    }
+
+    /// One sidecar runs them for all. Each that can't ask Redis runs them itself.
+    async fn run_due(&self) {
+        let turn = match &self.redis {
+            Some(redis) if !self.fleet.is_cut_off() => {
+                Lease::try_take(redis, redis.control_key("schedule-turn")).await
+            }
+            _ => Err(Error::Disconnected),
+        };
+        self.sync().await;
+        if matches!(turn, Ok(None)) {
+            return;
+        }
+        while let Some(id) = self.next().filter(|id| self.is_past(id.due)) {
+            // Announced before it ends, so that no exchange can report the end first.
+            let purge = self.list.lock().waiting.get(&id).map(|record| Selection::decode(record));
+            self.fleet.announce(purge.unwrap_or_default().change());
+            if self.end(id).is_some() {
+                self.metrics.run.inc();
+                tracing::info!(%id, "ran a scheduled purge");
+            }
+        }
+        self.sync().await;
+    }
+
+    async fn sync(&self) -> Kept {
+        let is_safe = match &self.redis {
+            Some(redis) => self.exchange(redis).await.is_ok(),
+            None => true,
+        };
+        self.metrics.waiting.set(self.list.lock().waiting.len() as i64);
+        if is_safe { Kept::Safely } else { Kept::OnlyHere }
+    }
+
+    async fn exchange(&self, redis: &Redis) -> Result<(), Error> {
+        let mut version = self.version.lock().await;
+        let (ended, added) = {
+            let list = self.list.lock();
+            let record = |id: &PurgeId| Some((id.to_string(), list.waiting.get(id)?.clone()));
+            (list.ended.clone(), list.unsaved.iter().filter_map(record).collect::<Vec<_>>())
+        };
+        // A purge may leave the list only once it is in the log.
+        if self.fleet.is_cut_off()
+            || (!ended.is_empty() && self.fleet.confirm().await == Delivery::Queued)
+        {
+            return Err(Error::Disconnected);
+        }
+        let [list_key, ended_key] = ["schedule", "schedule-ended"].map(|n| redis.control_key(n));
+        let args = (&*version, Lease::new_token(), ended.len(), texts(&ended), added);
+        let (new_version, there, ended_there): (String, Option<Vec<String>>, Option<Vec<String>>) =
+            redis.run(Lane::Data, "schedule", &SYNC, &[&list_key, &ended_key], args).await?;
+        let (Some(there), Some(ended_there)) = (there.map(ids), ended_there.map(ids)) else {
+            return Ok(());
+        };
+        let unknown: BTreeSet<_> = {
+            let list = &mut *self.list.lock();
+            list.ended.retain(|id| !ended.contains(id));
+            list.waiting.retain(|id, _| !ended_there.contains(id));
+            list.unsaved = list.waiting.keys().filter(|id| !there.contains(id)).copied().collect();
+            let is_known = |id: &PurgeId| list.waiting.contains_key(id) || list.ended.contains(id);
+            there.into_iter().filter(|id| !is_known(id)).collect()
+        };
+        for batch in Vec::from_iter(unknown).chunks(64) {
+            let mut read = ::redis::cmd("HMGET");
+            read.arg(&list_key).arg(texts(batch));
+            let records: Vec<Option<Vec<u8>>> = redis.query(Lane::Data, "schedule", &read).await?;
+            let found = batch.iter().zip(records).filter_map(|(id, record)| Some((*id, record?)));
+            self.list.lock().waiting.extend(found);
+        }
+        *version = new_version;
+        Ok(())
+    }
+}
+
+fn texts<'a>(ids: impl IntoIterator<Item = &'a PurgeId>) -> Vec<String> {
+    ids.into_iter().map(PurgeId::to_string).collect()
+}
+
+fn ids(texts: Vec<String>) -> BTreeSet<PurgeId> {
+    texts.iter().filter_map(|text| text.parse().ok()).collect()
+}

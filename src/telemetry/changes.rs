@@ -1,0 +1,59 @@
+//! Metrics of the database change feed and of scheduled purges.
+
+use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
+
+use super::Catalogue;
+
+/// A sidecar without `[changes]` has none of these series.
+#[derive(Clone)]
+pub struct ChangeMetrics {
+    pub state: IntGaugeVec,
+    pub lag: GaugeVec,
+    pub rows: IntCounterVec,
+    pub wide_purges: IntCounterVec,
+}
+
+impl ChangeMetrics {
+    pub fn new(catalogue: &Catalogue) -> Self {
+        Self {
+            state: catalogue.gauges(
+                "seawall_changes_state",
+                "1 for this sidecar's part in the change feed: following, standby or failing.",
+                &["state"],
+            ),
+            lag: catalogue.float_gauges(
+                "seawall_changes_lag_seconds",
+                "How far this sidecar is behind the database. 0 on standby.",
+                &[],
+            ),
+            rows: catalogue.counters(
+                "seawall_changes_rows_total",
+                "Changed rows that were turned into purges.",
+                &["table"],
+            ),
+            wide_purges: catalogue.counters(
+                "seawall_changes_wide_purges_total",
+                "Changes that purged more than their rows: bulk, schema, statement, cascade, unreadable or position.",
+                &["cause"],
+            ),
+        }
+    }
+}
+
+pub struct ScheduleMetrics {
+    pub waiting: IntGauge,
+    pub run: IntCounter,
+}
+
+impl ScheduleMetrics {
+    pub fn new(catalogue: &Catalogue) -> Self {
+        Self {
+            waiting: catalogue
+                .gauge("seawall_scheduled_purges", "Purges that wait for their time, fleet-wide."),
+            run: catalogue.counter(
+                "seawall_scheduled_purges_run_total",
+                "Scheduled purges that this sidecar ran.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The database change feed, and purges that wait for a time.

@@ -1,0 +1,1 @@
+//! Real MariaDB and MySQL servers on loopback.
