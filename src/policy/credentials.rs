@@ -176,6 +176,12 @@ impl Credential<'_> {
         }
     }
 
+    /// Clients send cookies in any order, but of two with one name the order may decide.
+    pub fn rank(&self) -> (&[u8], Option<Cow<'_, str>>) {
+        let (place, bytes) = self.parts();
+        (place, matches!(self, Self::Cookie(_)).then(|| cookie_name(bytes)))
+    }
+
     fn tag(&self) -> Tag {
         let (place, bytes) = self.parts();
         Tag::credential(place, bytes)

@@ -190,7 +190,7 @@ impl<'a> Keyed<'a> {
 
     fn add_credentials(&self, digest: &mut Digest) {
         let mut sorted = self.credentials.clone();
-        sorted.sort_by(|one, other| one.parts().0.cmp(other.parts().0));
+        sorted.sort_by(|one, other| one.rank().cmp(&other.rank()));
         for credential in &sorted {
             let (place, bytes) = credential.parts();
             digest.field(place).field(bytes);
@@ -255,7 +255,9 @@ pub fn variant(route: &Route, names: &[HeaderName], headers: &HeaderMap, peer: I
             Role::Evaluated => {}
             Role::Cookie | Role::Credential if strips => {}
             Role::Cookie => {
-                credentials::cookies(route, headers).for_each(|pair| _ = digest.field(pair))
+                let mut pairs: SmallVec<[_; 4]> = credentials::cookies(route, headers).collect();
+                pairs.sort_by_key(|pair| credentials::cookie_name(pair));
+                pairs.iter().for_each(|pair| _ = digest.field(pair));
             }
             _ if !headers.contains_key(name) => {}
             Role::Credential => {

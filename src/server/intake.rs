@@ -11,6 +11,7 @@ use crate::{
     policy::{coding, outcome::Reason},
 };
 
+pub const MAX_HEAD: usize = 64 << 10;
 const MAX_URL: usize = 16 << 10;
 
 /// `is_ambiguous` if a head on its connection had two ways to tell its body's length.
@@ -37,7 +38,9 @@ pub fn admit(request: &mut Request<Body>, is_ambiguous: bool) -> Result<(), Prob
     }
 
     let (mut hosts, mut codings, mut has_conditions, mut is_forged) = (0, 0, false, false);
+    let mut size = target.len();
     for (name, value) in request.headers() {
+        size += name.as_str().len() + value.len();
         match name.as_str() {
             "host" => hosts += 1,
             "transfer-encoding" if value.as_bytes().eq_ignore_ascii_case(b"chunked") => {
@@ -49,6 +52,14 @@ pub fn admit(request: &mut Request<Body>, is_ambiguous: bool) -> Result<(), Prob
             "seawall-internal" | "seawall_internal" => is_forged = true,
             _ => {}
         }
+    }
+    // hyper checks its limit only between reads, so a head that arrives quickly can be twice as large.
+    if size > MAX_HEAD {
+        return Err(Problem::new(
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            Reason::BadRequest,
+            "a request's head may have at most 64 KiB",
+        ));
     }
     if codings > 1 || (codings == 1 && is_ambiguous) {
         return Err(Problem::bad_request(

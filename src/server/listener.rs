@@ -25,11 +25,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     connections::{Connections, Line, Place},
+    intake::MAX_HEAD,
     wire::Wire,
 };
 use crate::{cache::Caller, config::server::Server, origin::Body, policy::client::Peer};
 
-const MAX_HEAD: usize = 64 << 10;
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that is asked to close before its first request has this long to send one.
