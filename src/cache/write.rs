@@ -40,7 +40,9 @@ impl Site {
             {
                 Ok(response) => Ok(site.answered(&write, response, endpoint.max_entry).await),
                 Err(error) => {
-                    if error.may_have_run() {
+                    if matches!(error, OriginError::BadRequestBody) {
+                        site.invalidate(&write, Ending::Unfinished, &[]).await;
+                    } else if error.may_have_run() {
                         site.invalidate(&write, Ending::Unknown, &ECHOES).await;
                     }
                     Err(error)

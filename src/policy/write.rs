@@ -27,6 +27,8 @@ pub enum Ending<'a> {
     },
     /// It was sent, and no answer came.
     Unknown,
+    /// The client never finished sending it.
+    Unfinished,
 }
 
 /// All that is needed of a write's request once it has been sent.
@@ -78,8 +80,10 @@ impl Write {
             Ending::Answered { status, headers, body } => {
                 (Some(status), self.locations(headers), body)
             }
-            Ending::Unknown => (None, Vec::new(), None),
+            Ending::Unknown | Ending::Unfinished => (None, Vec::new(), None),
         };
+        // Anyone can send half a request or be sent to a login page, so neither empties a subtree.
+        let is_whole = !matches!(ending, Ending::Unfinished);
         let strength = if status.is_some_and(|status| status.is_server_error()) {
             Strength::Suspect
         } else {
@@ -95,7 +99,10 @@ impl Write {
 
         let mut change = Change::default().purge(strength, self.tags.iter().copied());
         if touches(&self.path) {
-            change = change.purge(strength, self.path_tags(status));
+            change = change.purge(
+                strength,
+                self.path_tags(is_whole && !status.is_some_and(|status| status.is_redirection())),
+            );
         }
         for location in locations.iter().filter(|location| touches(location)) {
             change = change.purge_path(strength, location);
@@ -103,17 +110,17 @@ impl Write {
         if !self.credentials.is_empty() && is_cached(&|shape| shape == CREDENTIALS_SHAPE) {
             change = change.purge(strength, self.credentials.iter().copied());
         }
-        Creation::teach(&self.creations, routes, &locations, body, change)
+        let creations = if is_whole { &self.creations[..] } else { &[] };
+        Creation::teach(creations, routes, &locations, body, change)
     }
 
-    fn path_tags(&self, status: Option<StatusCode>) -> Vec<Tag> {
+    fn path_tags(&self, reaches_below: bool) -> Vec<Tag> {
         let lineage = Lineage::of(&self.path);
         let mut tags = vec![lineage.exact()];
         if self.on_write == OnWrite::Ancestors {
             tags.extend(lineage.ancestors());
         }
-        // A redirect to a login page mustn't let a stranger empty a subtree.
-        if !status.is_some_and(|status| status.is_redirection()) {
+        if reaches_below {
             tags.push(if self.method == Method::POST {
                 lineage.missing_below()
             } else {

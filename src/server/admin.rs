@@ -66,6 +66,8 @@ impl Admin {
             ("GET", ["readyz"]) => text("ready\n"),
             ("GET", ["metrics"]) => {
                 site.cache.measure();
+                let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+                self.state.metrics.tasks.set(tasks as i64);
                 self.state.metrics.connections.set(self.public.connections.count() as i64);
                 let metrics = self
                     .state

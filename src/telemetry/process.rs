@@ -32,6 +32,7 @@ impl TierMetrics {
 
 pub struct ProcessMetrics {
     pub connections: IntGauge,
+    pub tasks: IntGauge,
     pub reloads: IntCounter,
     pub reload_failed: IntGauge,
 }
@@ -41,6 +42,10 @@ impl ProcessMetrics {
         Self {
             connections: catalogue
                 .gauge("seawall_connections", "Open connections on the public port."),
+            tasks: catalogue.gauge(
+                "seawall_tasks",
+                "Live tasks: connections, fetches, writes and a few that always run.",
+            ),
             reloads: catalogue.counter("seawall_config_reloads_total", "Reloads that took effect."),
             reload_failed: catalogue.gauge(
                 "seawall_config_reload_failed",

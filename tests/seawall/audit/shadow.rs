@@ -36,7 +36,11 @@ async fn the_origin_answers_all_and_the_report_has_the_fleets_hit_rate() {
 
 #[tokio::test]
 async fn a_difference_is_reported_by_path_and_field_without_values() {
-    let fleet = Fleet::plan(&format!("{SHADOW}ignore_fields = [\"at\"]")).no_redis().processes().start(1).await;
+    let fleet = Fleet::plan(&format!("{SHADOW}ignore_fields = [\"at\"]"))
+        .no_redis()
+        .processes()
+        .start(1)
+        .await;
     for (at, price) in [(1, "old-price"), (2, "old-price"), (3, "new-price")] {
         fleet.origin.reply("/shops/1", json!({ "at": at, "items": [{ "price": price }] }));
         read(&fleet[0], fleet[0].get("/shops/1")).await.body_has(price);

@@ -42,7 +42,10 @@ async fn a_stored_404_is_repaired_too() {
     fleet.origin.reply("/shops/1", 404);
     fleet[0].get("/shops/1").await.status(404);
     fleet.origin.unscript("/shops/1");
-    eventually("the row appears", async || fleet[0].get("/shops/1").await.text().contains("version")).await;
+    eventually("the row appears", async || {
+        fleet[0].get("/shops/1").await.text().contains("version")
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -54,7 +57,10 @@ async fn a_write_that_races_with_the_check_is_no_difference() {
     committed.reached().await;
 
     fleet[0].get("/shops/1").await.outcome(L1Hit);
-    eventually("the check has seen the write", async || fleet[0].get("/shops/1").await.text() == "new").await;
+    eventually("the check has seen the write", async || {
+        fleet[0].get("/shops/1").await.text() == "new"
+    })
+    .await;
     committed.release();
     writer.await.status(200);
     fleet[0].metric_reaches(&checks("raced"), 1.0).await;
