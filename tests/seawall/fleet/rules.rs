@@ -259,6 +259,18 @@ async fn waking_from_a_freeze_is_not_being_cut_off() {
 }
 
 #[tokio::test]
+async fn one_broken_connection_is_not_being_cut_off() {
+    let (redis, fleet) = pair(SHOPS).await;
+    fleet.relay(1).stall();
+    fleet[0].put(SHOP, "").await;
+    let read = fleet[1].spawn_get(SHOP);
+    give_it_a_chance().await;
+    fleet.relay(1).retarget(redis.addr());
+    fleet.relay(1).delay(millis(30));
+    read.await.version(1);
+}
+
+#[tokio::test]
 async fn a_write_made_while_cut_off_is_not_undone_by_an_older_flight() {
     let (_redis, fleet) = pair(SHOPS).await;
     cut_off(&fleet, 0).await;
