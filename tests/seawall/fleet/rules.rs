@@ -205,7 +205,7 @@ async fn a_waiter_skips_a_flight_older_than_a_write_and_is_not_starved_by_the_ne
     fleet[0].put(SHOP, "").await;
 
     let next = fleet.origin.hold("GET /shops/1");
-    let waiter = fleet[1].spawn_get(SHOP);
+    let waiters = fleet[1].spawn_gets(SHOP, 5);
     give_it_a_chance().await;
     older.release();
     next.reached().await;
@@ -213,8 +213,11 @@ async fn a_waiter_skips_a_flight_older_than_a_write_and_is_not_starved_by_the_ne
     next.release();
 
     first.await.version(0);
-    waiter.await.version(1);
-    assert_eq!(fleet.origin.count("GET /shops/1"), 2);
+    let answers = all(waiters).await;
+    assert!(answers.iter().all(|answer| answer.number("x-version") >= 1), "{answers:?}");
+    // One led the second fetch. The others came before it left, so they may take it too.
+    let served_by_it = answers.iter().filter(|answer| answer.number("x-version") == 1);
+    assert!(served_by_it.count() > 1, "{answers:?}");
     fleet[1].get(SHOP).await.version(2);
 }
 

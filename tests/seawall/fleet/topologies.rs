@@ -1,5 +1,7 @@
 //! Redis as people run it: Sentinel, Cluster, TLS, Valkey, and a user with the least rights.
 
+use std::path::{Path, PathBuf};
+
 use super::{purges::*, *};
 use crate::support::redis::{Certificates, Cluster, Sentinels, Setup};
 
@@ -35,7 +37,11 @@ async fn the_documented_rights_are_enough_on_redis_and_on_valkey_over_tls() {
             "{}{ROUTES}
              [[routes]]
              path = '/limited'
-             limit = {{ rate = '1/h', by = 'route' }}",
+             limit = {{ rate = '1/h', by = 'route' }}
+             [counters.views]
+             load = '/internal/views/{{id}}'
+             flush = '/internal/views'
+             [lists.scores]",
             certificates.toml()
         );
         let url = as_documented_user(server.url()) + "/2";
@@ -44,9 +50,39 @@ async fn the_documented_rights_are_enough_on_redis_and_on_valkey_over_tls() {
         every_kind_works(&fleet).await;
         fleet[0].get("/limited").await.status(200);
         fleet[1].get("/limited").await.status(429);
+
+        fleet.origin.reply("GET /internal/views/7", "41");
+        let post = |path, json| fleet[0].admin.request("POST", path).json(json);
+        post("/v1/counters/views/7", json!({ "by": 1 })).await.body_has("42");
+        let push = json!({ "ids": ["7"], "member": "9", "score": 1 });
+        post("/v1/lists/scores", push).await.status(200);
+        fleet[0].purge(json!({ "all": true, "at": "2099-01-01T00:00:00Z" })).await;
+        fleet[1].admin.get("/v1/purges").await.body_has("2099");
         denied_nothing(&server).await;
     };
     tokio::join!(story(Setup::redis()), story(Setup::valkey()));
+}
+
+fn lua_below(folder: &Path) -> String {
+    let read = |path: PathBuf| match path.extension() {
+        None => lua_below(&path),
+        Some(kind) if kind == "lua" => std::fs::read_to_string(path).unwrap(),
+        Some(_) => String::new(),
+    };
+    folder.read_dir().unwrap().map(|entry| read(entry.unwrap().path())).collect()
+}
+
+#[tokio::test]
+async fn the_documented_rights_cover_every_command_that_a_script_names() {
+    let (redis, rights) = (RedisServer::start().await, documented_user("shop"));
+    let commands: Vec<String> = redis.query(&["COMMAND", "LIST"]).await;
+    let lua = lua_below(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    let named = |command: &&String| lua.contains(&format!("'{}'", command.to_uppercase()));
+    let named: Vec<_> = commands.iter().filter(named).collect();
+    assert!(named.len() > 20, "{named:?}");
+    for command in named {
+        assert!(rights.contains(&format!("+{command} ")), "the manual lacks +{command}");
+    }
 }
 
 #[tokio::test]
