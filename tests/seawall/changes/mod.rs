@@ -1,1 +1,10 @@
 //! The database change feed, and purges that wait for a time.
+//!
+//! A database takes a second to start, so a test of the feed runs several chapters on one.
+
+mod outages;
+mod rows;
+mod schedule;
+mod setup;
+mod shop;
+mod widening;
