@@ -68,8 +68,10 @@ impl<'a> Composer<'a> {
             let assembled = assembly.splice(&page.parts, results);
             let status =
                 assembled.as_ref().map_or_else(|problem| problem.status, |_| StatusCode::OK);
-            // A page that fell back is no proof that its id exists.
-            if !assembled.as_ref().is_ok_and(|page| !page.fell_back.is_empty()) {
+            // Any other page may come out whole for an id that doesn't exist.
+            let is_proof =
+                |part: &Part| matches!(part.source, Source::Get(_)) && part.fallback.is_none();
+            if page.parts.iter().any(is_proof) {
                 target.endpoint.observe(admitted, status);
             }
             assembled

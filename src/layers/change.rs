@@ -66,7 +66,7 @@ impl Layer {
             let (outcome, value): (String, i64) =
                 self.store.run("layer_change", script, &keys, args).await?;
             if outcome == "changed" {
-                self.count_change();
+                self.count_changes(1);
             }
             if outcome != "missing" {
                 return Ok((outcome, value));
@@ -76,9 +76,11 @@ impl Layer {
         Err(vanished())
     }
 
-    fn count_change(&self) {
+    /// Enough of them bring on a flush.
+    pub(super) fn count_changes(&self, count: u32) {
+        let count = u64::from(count);
         if let Some(flush) = &self.spec.flush
-            && self.memory.changes.fetch_add(1, Relaxed) + 1 >= flush.at.into()
+            && self.memory.changes.fetch_add(count, Relaxed) + count >= flush.at.into()
         {
             self.memory.flush_due.notify_one();
         }

@@ -94,16 +94,13 @@ impl Flusher {
         };
         if waiting == 0 {
             settle();
+            (self.failures, self.batch_size) = (0, MAX_ROWS);
             return Ok(Next::Rest(every.min(LONGEST_REST)));
         }
         if age < every && changes.max(waiting as u64) < at.into() && self.failures == 0 {
             return Ok(Next::Rest((every - age).min(LONGEST_REST)));
         }
-        if self.lease.is_none() {
-            let lease = Lease::try_take(&layer.store.redis, layer.keys.flush_lease.clone());
-            self.lease = lease.await.map_err(unavailable)?;
-        }
-        if self.lease.is_none() {
+        if !self.has_turn().await? {
             return Ok(Next::Wait(every.min(LOOK_AGAIN)));
         }
         let rows = self.take(backlog).await?;
@@ -119,6 +116,18 @@ impl Flusher {
             settle();
         }
         Ok(Next::Now)
+    }
+
+    async fn has_turn(&mut self) -> Result<bool, Problem> {
+        if self.lease.is_none() {
+            let Layer { store, keys, .. } = &*self.layer;
+            self.lease = match Lease::try_take(&store.redis, keys.flush_lease.clone()).await {
+                // A full Redis has no room for a lease, and flushing is what lets its keys expire.
+                Err(error) if error.code() == Some("OOM") => return Ok(true),
+                taken => taken.map_err(unavailable)?,
+            };
+        }
+        Ok(self.lease.is_some())
     }
 
     /// The rows waiting in each bucket, and the age of the oldest.

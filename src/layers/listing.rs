@@ -1,5 +1,7 @@
 //! Reads the answer of a `load` path.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{Layer, Name, Score};
@@ -34,6 +36,8 @@ pub fn words(layer: &Layer, body: &[u8]) -> Result<Vec<String>, String> {
                 let ties = || other.tie().cmp(&one.tie());
                 other.score.0.total_cmp(&one.score.0).then_with(ties)
             });
+            let mut seen = HashSet::new();
+            items.retain(|item| seen.insert(item.member.clone()));
             items.truncate(layer.spec.keep.map_or(usize::MAX, |keep| keep as usize));
             let words = |item: Item| [item.score.to_string(), item.member.to_string()];
             Ok(items.into_iter().flat_map(words).collect())

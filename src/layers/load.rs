@@ -92,7 +92,8 @@ impl Layer {
         let turn = timeout(self.spec.timeout, self.loads.fetching.acquire()).await;
         let _turn = turn.ok().and_then(Result::ok).ok_or_else(busy)?;
         let bucket = Bucket::of(id);
-        let keys = [self.keys.of_id(id, &ROLES), self.keys.of_bucket(bucket, &["birth"])].concat();
+        let keys = [self.keys.of_id(id, &ROLES), self.keys.of_bucket(bucket, &["birth", "since"])]
+            .concat();
         // A flush that set out before Redis lost its data may take this long to land.
         let hold = self.spec.flush.as_ref().map_or(0, |_| self.spec.timeout.as_millis() as u64);
         loop {
@@ -113,7 +114,10 @@ impl Layer {
                         return Ok(());
                     }
                 }
-                _taken => {
+                taken_or_unflushed => {
+                    if taken_or_unflushed == "unflushed" {
+                        self.count_changes(self.spec.flush.as_ref().map_or(0, |flush| flush.at));
+                    }
                     let pause = (began.elapsed() / 4).as_millis().clamp(2, 100);
                     sleep(Duration::from_millis(pause as u64)).await;
                 }

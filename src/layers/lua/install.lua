@@ -48,6 +48,7 @@ call('UNLINK', body, ties, load, late)
 if call('EXISTS', draft) == 1 then
   call('RENAME', draft, body)
 end
-call('HSET', head, 'value', is_counter and ARGV[WORDS] or size(body))
+call('HSET', head, 'value', is_counter and ARGV[WORDS] or size(body), 'server', this_server())
+call('HDEL', head, 'unflushed')
 retain(head, body, idle)
 return 1

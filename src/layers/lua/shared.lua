@@ -2,7 +2,7 @@
 -- `idle` is in milliseconds, and '0' for a layer without `load`.
 local call = redis.call
 local ONCE_MS, LOAD_MS, MAX_LATE = 600000, 300000, 1000
--- A larger set may not fit into the answer of a load, so it must not expire.
+-- A larger set or list may not fit into the answer of a load, so it is never given up.
 local MAX_EXPIRING = 50000
 
 -- tostring would keep only 14 digits.
@@ -20,15 +20,26 @@ local function size(body)
   return counter and call(counter, body) or 0
 end
 
+-- Changes with each restart and failover.
+local replid
+local function this_server()
+  replid = replid or string.match(call('INFO', 'replication'), 'master_replid:(%x+)')
+  return replid
+end
+
 -- The value or the number of members, as text, and the body's type. Nothing if it must be loaded.
--- A head and its body are evicted one by one, and either is worthless without the other.
 local function held(head, body, idle, is_counter)
-  local value = call('HGET', head, 'value')
+  local value, server, record = unpack(call('HMGET', head, 'value', 'server', 'record'))
   local form = is_counter and 'none' or call('TYPE', body).ok
-  if value and (is_counter or value == '0' or form ~= 'none') then
+  -- A head and its body are evicted one by one, and either is worthless without the other.
+  local is_whole = value and (is_counter or value == '0' or form ~= 'none')
+  if idle == '0' then
+    return is_whole and value or digits(size(body)), form
+  end
+  -- A snapshot or a replica may be behind the origin. Counting on from there would undo flushes.
+  local is_trusted = not server or record or server == this_server()
+  if is_whole and (is_trusted or (not is_counter and tonumber(value) > MAX_EXPIRING)) then
     return value, form
-  elseif idle == '0' then
-    return digits(size(body)), form
   end
 end
 
