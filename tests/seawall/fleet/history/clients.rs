@@ -11,24 +11,49 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     judge::GRACE,
-    world::{Operation, ROWS, SIDECARS, World, path},
+    world::{Operation, ROWS, World, is_brief, path},
 };
-use crate::support::millis;
+use crate::support::{Answer, Outcome, Sidecar, json, millis};
 
 const CLIENTS: usize = 12;
-const ONE_WRITE_IN: u8 = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Read,
+    /// With a query of its own, and so a key that is never used again.
+    ReadOnce(u64),
+    Write,
+    /// A write straight to the origin, which is answered when its purge is.
+    WriteAndPurge,
+}
+
+impl Action {
+    fn choose(row: usize, random: &mut Rng) -> Self {
+        match random.u8(..64) {
+            0..3 => Self::Write,
+            3 => Self::WriteAndPurge,
+            32.. if is_brief(row) => Self::ReadOnce(random.u64(..)),
+            _ => Self::Read,
+        }
+    }
+
+    fn is_write(self) -> bool {
+        matches!(self, Self::Write | Self::WriteAndPurge)
+    }
+}
 
 pub fn start(world: &Arc<World>, random: &mut Rng, stop: &CancellationToken) -> JoinSet<()> {
-    (0..CLIENTS).map(|n| client(world.clone(), n % SIDECARS, random.fork(), stop.clone())).collect()
+    let slots = (0..world.check.sidecars).cycle().take(CLIENTS);
+    slots.map(|slot| client(world.clone(), slot, random.fork(), stop.clone())).collect()
 }
 
 /// Once faults have ended, every sidecar must know of every write.
 pub async fn read_everything(world: &World) {
     sleep(GRACE).await;
     world.history.lock().settled = world.now();
-    for slot in 0..SIDECARS {
+    for slot in 0..world.check.sidecars {
         for row in 0..ROWS {
-            operate(world, slot, row, false).await;
+            operate(world, slot, row, Action::Read).await;
         }
     }
 }
@@ -36,14 +61,14 @@ pub async fn read_everything(world: &World) {
 async fn client(world: Arc<World>, slot: usize, mut random: Rng, stop: CancellationToken) {
     let mut under_way = JoinSet::new();
     while !stop.is_cancelled() {
-        let (row, write) = (random.usize(..ROWS), random.u8(..ONE_WRITE_IN) == 0);
-        let witness = random.usize(..SIDECARS);
+        let row = random.usize(..ROWS);
+        let (action, witness) = (Action::choose(row, &mut random), world.any_slot(&mut random));
         let shared = world.clone();
         under_way.spawn(async move {
-            let answered = operate(&shared, slot, row, write).await;
+            let answered = operate(&shared, slot, row, action).await;
             // The read most likely to be old is the one right after a write.
-            if write && answered {
-                operate(&shared, witness, row, false).await;
+            if action.is_write() && answered {
+                operate(&shared, witness, row, Action::Read).await;
             }
             answered
         });
@@ -55,24 +80,50 @@ async fn client(world: Arc<World>, slot: usize, mut random: Rng, stop: Cancellat
         }
         if refused || *world.in_outage.lock() {
             sleep(millis(80)).await;
+        } else if !world.check.rest.is_zero() {
+            sleep(world.check.rest).await;
         }
     }
     under_way.join_all().await;
 }
 
 /// Says whether it was answered.
-async fn operate(world: &World, slot: usize, row: usize, write: bool) -> bool {
+async fn operate(world: &World, slot: usize, row: usize, action: Action) -> bool {
     let (life, sidecar) = world.sidecar(slot);
     let began = world.now();
-    let answer = sidecar.request(if write { "PUT" } else { "GET" }, &path(row)).attempt().await;
-    let span = began..world.now();
-    let result = answer.map_err(|error| format!("{error:#}")).and_then(|answer| {
-        let version = answer.text().parse().ok().filter(|_| answer.code == 200);
-        Ok((version.ok_or_else(|| format!("{answer:?}"))?, answer.served()))
-    });
+    let result = perform(world, &sidecar, &path(row), action).await;
+    let (span, write) = (began..world.now(), action.is_write());
+    let result = result.map_err(|error| format!("{error:#}"));
     let answered = result.is_ok();
     let mut history = world.history.lock();
     history.answered += usize::from(answered);
     history.operations.push(Operation { life, row, write, span, result });
     answered
+}
+
+async fn perform(
+    world: &World,
+    sidecar: &Sidecar,
+    path: &str,
+    action: Action,
+) -> anyhow::Result<(u64, Outcome)> {
+    let call = match action {
+        Action::Read => sidecar.get(path),
+        Action::ReadOnce(query) => sidecar.get(&format!("{path}?{query}")),
+        Action::Write => sidecar.put(path, ""),
+        Action::WriteAndPurge => {
+            let version = version_of(&world.database.put(path, "").await)?;
+            let purge = sidecar.admin.request("POST", "/v1/purge").json(json!({ "paths": [path] }));
+            let answer = purge.attempt().await?;
+            anyhow::ensure!(matches!(answer.code, 200 | 202), "{answer:?}");
+            return Ok((version, Outcome::Bypass));
+        }
+    };
+    let answer = call.attempt().await?;
+    Ok((version_of(&answer)?, answer.served()))
+}
+
+fn version_of(answer: &Answer) -> anyhow::Result<u64> {
+    anyhow::ensure!(answer.code == 200, "{answer:?}");
+    Ok(answer.text().parse()?)
 }

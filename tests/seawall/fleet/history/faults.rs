@@ -8,7 +8,8 @@ use tokio::time::sleep;
 
 use super::{
     judge::GRACE,
-    world::{Life, SIDECARS, Strike, Time, World},
+    soak::Sample,
+    world::{Life, Strike, Time, World, other_routes},
 };
 use crate::support::{RedisServer, eventually, millis};
 
@@ -18,6 +19,8 @@ pub enum Fault {
     Freeze,
     /// SIGKILL, then a new process.
     Kill,
+    /// A changed file, then SIGHUP.
+    Reload,
     /// One sidecar's calls to Redis take up to 300 ms longer.
     Delay,
     /// One sidecar's calls are held, for less than their time-out.
@@ -27,8 +30,10 @@ pub enum Fault {
     /// Redis stands still, for less than the time-out.
     Hang,
     Flush,
-    /// Redis runs out of memory, and either refuses writes or evicts any key.
+    /// Redis runs out of memory, and refuses writes.
     Fill,
+    /// Redis runs out of memory, and evicts keys of any kind.
+    Evict,
     /// Redis is killed, and returns with an older snapshot.
     Restart,
     /// Redis is killed, and a replica that lacks the last writes takes its place.
@@ -44,16 +49,14 @@ impl Fault {
     }
 }
 
-/// Deals the faults, shuffled, again and again until the clients have made enough operations.
-pub async fn strike(
-    world: &World,
-    mut redis: RedisServer,
-    faults: &[Fault],
-    operations: usize,
-    mut random: Rng,
-) -> RedisServer {
-    let (mut of_sidecars, mut of_redis): (Vec<_>, Vec<_>) =
-        faults.iter().partition(|fault| matches!(fault, Fault::Freeze | Fault::Kill));
+/// Deals the faults, shuffled, again and again until the check is long enough.
+/// A timed check also takes a sample before each fault of Redis.
+pub async fn strike(world: &World, redis: &mut RedisServer, mut random: Rng) -> Vec<Sample> {
+    let (check, mut samples) = (&world.check, Vec::new());
+    let (mut of_sidecars, mut of_redis): (Vec<_>, Vec<_>) = check
+        .faults
+        .iter()
+        .partition(|fault| matches!(fault, Fault::Freeze | Fault::Kill | Fault::Reload));
     let (done, mut other_random) = (Cell::new(false), random.fork());
     let sidecars = async {
         while !done.get() && !of_sidecars.is_empty() {
@@ -68,20 +71,18 @@ pub async fn strike(
         while !done.get() {
             random.shuffle(&mut of_redis);
             for fault in &of_redis {
-                calm(world, operations / 250).await;
-                strike_redis(world, &mut redis, *fault, &mut random).await;
+                let goal = world.answered() + check.calm;
+                eventually("clients make progress", async || world.answered() >= goal).await;
+                if !check.time.is_zero() {
+                    samples.push(Sample::take(world, redis).await);
+                }
+                strike_redis(world, redis, *fault, &mut random).await;
             }
-            done.set(world.answered() >= operations);
+            done.set(world.answered() >= check.operations && world.now() >= check.time);
         }
     };
     tokio::join!(sidecars, server);
-    redis
-}
-
-/// Lets the cache warm up again.
-async fn calm(world: &World, operations: usize) {
-    let goal = world.answered() + operations.clamp(400, 4000);
-    eventually("clients make progress", async || world.answered() >= goal).await;
+    samples
 }
 
 fn record(world: &World, fault: Fault, victim: Option<Life>, began: Time) {
@@ -89,12 +90,15 @@ fn record(world: &World, fault: Fault, victim: Option<Life>, began: Time) {
 }
 
 async fn strike_sidecar(world: &World, fault: Fault, random: &mut Rng) {
-    let (life, sidecar) = world.sidecar(random.usize(..SIDECARS));
+    let (life, sidecar) = world.sidecar(world.any_slot(random));
     let (began, length) = (world.now(), millis(random.u64(50..700)));
     if fault == Fault::Freeze {
         sidecar.process().freeze();
         sleep(length).await;
         sidecar.process().thaw();
+    } else if fault == Fault::Reload {
+        sidecar.rewrite(&other_routes(random.u8(..3)));
+        sidecar.process().sighup();
     } else {
         sidecar.kill();
         sleep(length / 4).await;
@@ -104,7 +108,7 @@ async fn strike_sidecar(world: &World, fault: Fault, random: &mut Rng) {
 }
 
 async fn strike_redis(world: &World, redis: &mut RedisServer, fault: Fault, random: &mut Rng) {
-    let (life, _) = world.sidecar(random.usize(..SIDECARS));
+    let (life, _) = world.sidecar(world.any_slot(random));
     let (relay, length) = (&world.relays[life.slot], millis(random.u64(100..500)));
     let successor = prepare(redis, fault).await;
     if matches!(fault, Fault::Restart | Fault::Failover) {
@@ -120,14 +124,15 @@ async fn strike_redis(world: &World, redis: &mut RedisServer, fault: Fault, rand
         Fault::Cut => relay.cut(),
         Fault::Hang => redis.pause(),
         Fault::Flush => redis.flush().await,
-        Fault::Fill => fill(redis, ["noeviction", "allkeys-random"][random.usize(..2)]).await,
+        Fault::Fill => fill(redis, "noeviction").await,
+        Fault::Evict => fill(redis, "allkeys-random").await,
         Fault::Restart | Fault::Failover => redis.kill(),
-        Fault::Freeze | Fault::Kill => unreachable!("these strike sidecars"),
+        Fault::Freeze | Fault::Kill | Fault::Reload => unreachable!("these strike sidecars"),
     }
     sleep(length).await;
     match (fault, successor) {
         (Fault::Hang, _) => redis.resume(),
-        (Fault::Fill, _) => empty(redis).await,
+        (Fault::Fill | Fault::Evict, _) => empty(redis).await,
         (Fault::Restart, _) => redis.restart().await,
         (_, Some(successor)) => {
             *redis = successor;

@@ -63,6 +63,7 @@ enum Writes {
 pub fn judge(history: &History) -> Verdict {
     let mut strikes = history.strikes.clone();
     strikes.sort_by_key(|strike| strike.span.start);
+    let outages: Vec<_> = strikes.iter().filter(|strike| strike.fault.cuts_off()).collect();
     let mut verdict = Verdict::default();
     for strike in &strikes {
         *verdict.faults.entry(strike.fault).or_default() += 1;
@@ -74,7 +75,8 @@ pub fn judge(history: &History) -> Verdict {
         let mut add = |of, due| floors.entry((write.row, of)).or_default().0.push((due, version));
         add(Writes::Answered, write.span.end);
         add(Writes::Through(write.life), write.span.end);
-        add(Writes::Binding, binds_from(write, &strikes));
+        let queued = was_cut_off(write, &outages);
+        add(Writes::Binding, if queued { published_by(write, &strikes) } else { write.span.end });
     }
     floors.values_mut().for_each(Floor::seal);
 
@@ -86,7 +88,7 @@ pub fn judge(history: &History) -> Verdict {
             Err(_) => verdict.failed.push(describe(operation, &strikes)),
             Ok(_) if operation.write => verdict.writes += 1,
             Ok((version, outcome)) => {
-                let cut_off = was_cut_off(operation, &strikes);
+                let cut_off = was_cut_off(operation, &outages);
                 let of_others = if cut_off { 0 } else { floor(Writes::Binding) };
                 let due = of_others.max(floor(Writes::Through(*life)));
                 verdict.reads += 1;
@@ -109,13 +111,13 @@ fn strikes_slot(strike: &Strike, life: Life) -> bool {
     strike.victim.is_none_or(|victim| victim.slot == life.slot)
 }
 
-fn was_cut_off(operation: &Operation, strikes: &[Strike]) -> bool {
-    strikes.iter().any(|strike| {
-        strike.span.start <= operation.span.end
-            && operation.span.start <= strike.span.end + GRACE
-            && strike.fault.cuts_off()
-            && strikes_slot(strike, operation.life)
-    })
+/// Outages follow one another, so they are sorted by their ends too.
+fn was_cut_off(operation: &Operation, outages: &[&Strike]) -> bool {
+    let over = outages.partition_point(|outage| outage.span.end + GRACE < operation.span.start);
+    outages[over..]
+        .iter()
+        .take_while(|outage| outage.span.start <= operation.span.end)
+        .any(|outage| strikes_slot(outage, operation.life))
 }
 
 fn death(life: Life, strikes: &[Strike]) -> Time {
@@ -123,14 +125,11 @@ fn death(life: Life, strikes: &[Strike]) -> Time {
     strikes.iter().find(fatal).map_or(Time::MAX, |strike| strike.span.start)
 }
 
-fn binds_from(write: &Operation, strikes: &[Strike]) -> Time {
-    if !was_cut_off(write, strikes) {
-        return write.span.end;
-    }
-    // It may be queued until its sidecar has been left in peace for a while.
+/// A write may stay queued until its sidecar has been left in peace for a while.
+fn published_by(write: &Operation, strikes: &[Strike]) -> Time {
     let mut due = write.span.end;
     for strike in strikes.iter().filter(|strike| strikes_slot(strike, write.life)) {
-        if strike.span.start <= due {
+        if strike.span.start <= due && strike.fault != Fault::Reload {
             due = due.max(strike.span.end + GRACE);
         }
     }

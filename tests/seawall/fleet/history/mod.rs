@@ -8,38 +8,60 @@ mod clients;
 mod faults;
 mod judge;
 mod rows;
+mod soak;
 mod world;
 
-use std::{str::FromStr, sync::Arc};
+use std::{str::FromStr, sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
 pub use self::rows::Rows;
-use self::{faults::Fault, judge::Verdict, world::World};
+use self::{faults::Fault, judge::Verdict, soak::Sample, world::World};
 
 struct Check {
     seed: u64,
     consistency: String,
-    /// It ends when it has made this many, and each fault has struck.
-    operations: usize,
+    sidecars: usize,
     faults: &'static [Fault],
+    /// It ends once each fault has struck, this many operations were answered, and `time` is up.
+    operations: usize,
+    time: Duration,
+    /// Operations between two faults of Redis, so that the cache warms up again.
+    calm: usize,
+    /// A client's rest between two operations.
+    rest: Duration,
+}
+
+impl Default for Check {
+    fn default() -> Self {
+        Self {
+            seed: 1,
+            consistency: "strong".into(),
+            sidecars: 4,
+            faults: Fault::ALL,
+            operations: 0,
+            time: Duration::ZERO,
+            calm: 400,
+            rest: Duration::ZERO,
+        }
+    }
 }
 
 impl Check {
-    async fn run(self) -> Verdict {
+    async fn run(self) -> (Verdict, Vec<Sample>) {
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let (world, redis) = World::start(&self.consistency).await;
+        let (world, mut redis) = World::start(self).await;
         let world = Arc::new(world);
         let stop = CancellationToken::new();
         let clients = clients::start(&world, &mut random, &stop);
-        let _redis = faults::strike(&world, redis, self.faults, self.operations, random).await;
+        let samples = faults::strike(&world, &mut redis, random).await;
         stop.cancel();
         clients.join_all().await;
         clients::read_everything(&world).await;
 
         let verdict = judge::judge(&world.history.lock());
-        println!("seed {}, consistency {}\n{verdict}", self.seed, self.consistency);
-        verdict
+        println!("seed {}, consistency {}\n{verdict}", world.check.seed, world.check.consistency);
+        (verdict, samples)
     }
 }
 
@@ -50,16 +72,16 @@ fn setting<T: FromStr>(name: &str, default: T) -> T {
 
 #[tokio::test]
 async fn a_short_history_holds_no_old_read() {
-    let check =
-        Check { seed: 1, consistency: "strong".into(), operations: 3000, faults: Fault::ALL };
-    check.run().await.assert_sound();
+    let (verdict, _) = Check::default().run().await;
+    verdict.assert_sound();
 }
 
 #[tokio::test]
 async fn without_the_writers_wait_the_check_finds_old_reads() {
-    let faults = &[Fault::Delay, Fault::Stall];
-    let check = Check { seed: 1, consistency: "eventual".into(), operations: 2000, faults };
-    assert!(!check.run().await.old.is_empty());
+    let (consistency, faults) = ("eventual".into(), &[Fault::Delay, Fault::Stall]);
+    let check = Check { consistency, faults, operations: 2000, ..Check::default() };
+    let (verdict, _) = check.run().await;
+    assert!(!verdict.old.is_empty());
 }
 
 #[tokio::test]
@@ -69,7 +91,9 @@ async fn a_million_operations() {
         seed: setting("HISTORY_SEED", 1),
         consistency: setting("HISTORY_CONSISTENCY", "strong".into()),
         operations: setting("HISTORY_OPERATIONS", 1_000_000),
-        faults: Fault::ALL,
+        calm: 4000,
+        ..Check::default()
     };
-    check.run().await.assert_sound();
+    let (verdict, _) = check.run().await;
+    verdict.assert_sound();
 }

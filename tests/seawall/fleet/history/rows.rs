@@ -18,7 +18,7 @@ use crate::support::millis;
 
 /// `PUT /any/7` raises row 7's version. PUT and GET both answer with the version.
 pub struct Rows {
-    addr: SocketAddr,
+    pub(super) addr: SocketAddr,
     _serving: AbortOnDropHandle<()>,
 }
 

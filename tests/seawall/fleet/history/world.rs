@@ -9,10 +9,9 @@ use std::{
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::{Rows, faults::Fault};
-use crate::support::{Outcome, RedisServer, Relay, Sidecar};
+use super::{Check, Rows, faults::Fault};
+use crate::support::{Client, Outcome, RedisServer, Relay, Sidecar};
 
-pub const SIDECARS: usize = 4;
 pub const ROWS: usize = 48;
 
 /// Entries outlive the check, so that expiry hides nothing, but for a few that keep expiring.
@@ -24,11 +23,20 @@ const ROUTES: &str = r#"
     [[routes]]
     path = "/brief/{id}"
     ttl = "100ms"
-    stale = "1h"
+    stale = "10s"
 "#;
 
+/// The routes after a reload: one has another policy, and one may be new to the fleet.
+pub fn other_routes(variant: u8) -> String {
+    format!("{ROUTES}jitter = '{variant}%'\n[[routes]]\npath = '/new{variant}'\nttl = '1s'")
+}
+
+pub fn is_brief(row: usize) -> bool {
+    row.is_multiple_of(8)
+}
+
 pub fn path(row: usize) -> String {
-    format!("/{}/{row}", if row.is_multiple_of(8) { "brief" } else { "rows" })
+    format!("/{}/{row}", if is_brief(row) { "brief" } else { "rows" })
 }
 
 /// Time since the check began.
@@ -70,29 +78,33 @@ pub struct History {
 }
 
 pub struct World {
+    pub check: Check,
+    /// For writes that no sidecar sees.
+    pub database: Client,
     pub relays: Vec<Relay>,
     pub history: Mutex<History>,
     /// Whether some sidecar is or was just now cut off, so that few reads can be judged.
     pub in_outage: Mutex<bool>,
     sidecars: Mutex<Vec<(Life, Arc<Sidecar>)>>,
-    consistency: String,
     origin: Rows,
     began: Instant,
 }
 
 impl World {
-    pub async fn start(consistency: &str) -> (Self, RedisServer) {
+    pub async fn start(check: Check) -> (Self, RedisServer) {
+        let (slots, origin) = (0..check.sidecars, Rows::serve(ROWS).await);
         let redis = RedisServer::start().await;
         let world = Self {
-            relays: join_all((0..SIDECARS).map(|_| Relay::start(redis.addr()))).await,
+            check,
+            database: Client::new(origin.addr),
+            relays: join_all(slots.clone().map(|_| Relay::start(redis.addr()))).await,
             history: Mutex::default(),
             in_outage: Mutex::default(),
             sidecars: Mutex::default(),
-            consistency: consistency.to_owned(),
-            origin: Rows::serve(ROWS).await,
+            origin,
             began: Instant::now(),
         };
-        let sidecars = (0..SIDECARS).map(|slot| world.launch(Life { slot, number: 0 }));
+        let sidecars = slots.map(|slot| world.launch(Life { slot, number: 0 }));
         *world.sidecars.lock() = join_all(sidecars).await;
         (world, redis)
     }
@@ -103,6 +115,10 @@ impl World {
 
     pub fn answered(&self) -> usize {
         self.history.lock().answered
+    }
+
+    pub fn any_slot(&self, random: &mut fastrand::Rng) -> usize {
+        random.usize(..self.check.sidecars)
     }
 
     pub fn sidecar(&self, slot: usize) -> (Life, Arc<Sidecar>) {
@@ -122,7 +138,7 @@ impl World {
              redis = {{ url = 'redis://{}', namespace = 'test', timeout = '5s', consistency = {:?} }}",
             self.origin.url(),
             self.relays[life.slot].addr(),
-            self.consistency
+            self.check.consistency
         );
         (life, Arc::new(Sidecar::spawned(&base, ROUTES, &[]).await))
     }
