@@ -28,8 +28,10 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> Answer:
         # Sends only what wrk would, since an added header could change the cache key.
-        self._connection.putrequest(method, path, skip_accept_encoding=True)
-        for name, value in (headers or {}).items():
+        headers = headers or {}
+        own_host = "Host" in headers
+        self._connection.putrequest(method, path, skip_host=own_host, skip_accept_encoding=True)
+        for name, value in headers.items():
             self._connection.putheader(name, value)
         if body is not None:
             self._connection.putheader("Content-Length", str(len(body)))
@@ -41,9 +43,9 @@ class Client:
         self._connection.close()
 
 
-def get(port: int, path: str) -> Answer:
+def get(port: int, path: str, headers: Mapping[str, str] | None = None) -> Answer:
     with closing(Client(port)) as client:
-        return client.send("GET", path)
+        return client.send("GET", path, headers=headers)
 
 
 def get_text(port: int, path: str) -> str:

@@ -129,7 +129,8 @@ def _check_round(entrant: Entrant, totals: wrk.Totals, counts: Counter[str]) -> 
     require(wrong == 0, f"{name} gave {wrong} answers with a wrong status")
     require(totals.broken == 0, f"{name} broke or timed out {totals.broken} connections")
 
-    fetched = counts["origin"] / totals.requests
+    writes = 0 if outcome == "bypass" else counts["bypass"]
+    fetched = (counts["origin"] - writes) / totals.requests
     share = fetched if outcome == "bypass" else 1 - fetched
     require(share >= LEAST_SHARE, f"{name} sent {fetched:.1%} of requests to the origin")
     if isinstance(entrant.proxy, Seawall):

@@ -10,6 +10,7 @@ class Redis:
         self.port = free_port()
         self.url = f"redis://{LOOPBACK}:{self.port}"
         command = ["redis-server", "--bind", LOOPBACK, "--port", str(self.port), "--save", ""]
+        command += ["--loglevel", "warning"]
         self.process = lab.spawn(command, lab.directory("redis"))
         wait_for_listener(self.process, self.port)
 

@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from harness import seawall
-from harness.client import get_text
-from harness.lab import Lab
+from harness.client import get
+from harness.lab import Lab, require
 from harness.origins import ScriptedOrigin
 from harness.paced import paced, percentile, write_other_keys
 from harness.redis import Redis
@@ -105,7 +106,10 @@ def fetches_a_stampede(origin: ScriptedOrigin, ports: list[int]) -> float:
     clients = [ports[n % len(ports)] for n in range(STAMPEDE_CLIENTS)]
     with ThreadPoolExecutor(STAMPEDE_CLIENTS) as pool:
         for key in range(STAMPEDES):
-            list(pool.map(get_text, clients, [f"/after/100/{key}"] * len(clients)))
+            # Host is part of the key, and behind a load balancer every sidecar sees the same one.
+            ask = partial(get, path=f"/after/100/{key}", headers={"Host": "api.example"})
+            statuses = {answer.status for answer in pool.map(ask, clients)}
+            require(statuses == {200}, f"a stampede got {statuses}")
     return origin.take_tally().requests / STAMPEDES
 
 

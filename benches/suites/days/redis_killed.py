@@ -24,6 +24,7 @@ def redis_killed(lab: Lab) -> Result:
     time.sleep(1)  # The gauge lags.
     paths = numbered("/items/", int(1.5 * sidecar.metric("seawall_l1_entries")))
     load = Load(random.Random(1).choices(paths, k=100_000))
+    wrk.replay(lab, sidecar.port, load)
 
     def play(seconds: int, kill: bool) -> Figures:
         before = sidecar.outcomes()
