@@ -1,4 +1,4 @@
-# promtool test rules deploy/prometheus/rules.test.yml
+# promtool test rules deploy/prometheus/*.test.yml
 rule_files: [rules.yml]
 evaluation_interval: 1m
 
@@ -59,21 +59,6 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: shop, route: /hidden }
             exp_annotations: { summary: "The origin is failing on /hidden. Stale entries may be hiding that for now." }
-
-  - name: a hit rate that halves alerts, unless the route is nearly idle
-    interval: 1m
-    input_series:
-      - { series: 'seawall_requests_total{job="shop", route="/busy", outcome="l1_hit"}', values: 0+600x1440 864000+60x60 }
-      - { series: 'seawall_requests_total{job="shop", route="/busy", outcome="miss"}', values: 0+120x1500 }
-      - { series: 'seawall_requests_total{job="shop", route="/idle", outcome="l1_hit"}', values: 0+10x1440 14400x60 }
-      - { series: 'seawall_requests_total{job="shop", route="/idle", outcome="miss"}', values: 0+2x1500 }
-    alert_rule_test:
-      - { eval_time: 24h, alertname: SeawallHitRateFell }
-      - eval_time: 25h
-        alertname: SeawallHitRateFell
-        exp_alerts:
-          - exp_labels: { severity: warning, job: shop, route: /busy }
-            exp_annotations: { summary: "The hit rate of /busy is under half of yesterday's. Ask seawall explain why." }
 
   - name: a filter that stays open alerts, and one that was only loading doesn't
     interval: 1m
@@ -140,3 +125,31 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: shop, route: /me }
             exp_annotations: { summary: "/me shares its entries, but the origin may answer each user differently." }
+
+  - name: a layer that can't be flushed alerts once for the fleet, and one failed flush doesn't
+    interval: 1m
+    input_series:
+      - { series: 'seawall_layer_unflushed_age_seconds{job="shop", instance="a", layer="sets.likes"}', values: 0+60x15 }
+      - { series: 'seawall_layer_unflushed_age_seconds{job="shop", instance="b", layer="sets.likes"}', values: 0+60x15 }
+      - { series: 'seawall_layer_unflushed_age_seconds{job="shop", instance="a", layer="counters.views"}', values: 5x15 }
+      - { series: 'seawall_layer_flushes_total{job="shop", layer="sets.likes", result="failed"}', values: 0+12x15 }
+      - { series: 'seawall_layer_flushes_total{job="shop", layer="counters.views", result="failed"}', values: 0 1x15 }
+      - { series: 'seawall_layer_flushes_total{job="shop", layer="counters.views", result="ok"}', values: 0+12x15 }
+      - { series: 'seawall_layer_eviction_unsafe{job="shop", instance="a"}', values: 1x15 }
+      - { series: 'seawall_layer_eviction_unsafe{job="blog", instance="c"}', values: 0x15 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: SeawallChangesUnflushed
+        exp_alerts:
+          - exp_labels: { severity: critical, job: shop, layer: sets.likes }
+            exp_annotations: { summary: "Changes to sets.likes aren't reaching the origin, so only Redis has them." }
+      - eval_time: 15m
+        alertname: SeawallFlushesFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, layer: sets.likes }
+            exp_annotations: { summary: "Flushes of sets.likes keep failing." }
+      - eval_time: 15m
+        alertname: SeawallRedisMayEvict
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop }
+            exp_annotations: { summary: "Redis's maxmemory-policy could evict data that only Redis has." }

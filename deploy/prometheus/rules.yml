@@ -102,3 +102,26 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.route }} shares its entries, but the origin may answer each user differently."
+
+  - name: seawall-layers
+    rules:
+      - alert: SeawallChangesUnflushed
+        expr: max by (job, layer) (seawall_layer_unflushed_age_seconds) > 60
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Changes to {{ $labels.layer }} aren't reaching the origin, so only Redis has them."
+
+      - alert: SeawallFlushesFailing
+        expr: sum by (job, layer) (rate(seawall_layer_flushes_total{result="failed"}[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Flushes of {{ $labels.layer }} keep failing."
+
+      - alert: SeawallRedisMayEvict
+        expr: max by (job) (seawall_layer_eviction_unsafe) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Redis's maxmemory-policy could evict data that only Redis has."

@@ -25,6 +25,15 @@ const SERVICE: &str = r#"
     path = "/shadowed"
     ttl = "10m"
     shadow = true
+
+    [[routes]]
+    path = "/page"
+    compose.shop = { get = "/gone", fallback = {} }
+
+    [counters.views]
+    load = "/internal/views/{id}"
+    flush = "/internal/views"
+    flush_at = 1
 "#;
 
 struct Prometheus {
@@ -87,9 +96,13 @@ fn dashboard() -> Vec<(String, String)> {
 
 /// Uses each feature that has panels of its own.
 async fn side_traffic(fleet: &Fleet) {
-    for path in ["/verified", "/shadowed"].repeat(3) {
+    fleet.origin.remove("/gone");
+    for path in ["/verified", "/shadowed", "/page"].repeat(3) {
         fleet[0].get(path).await.status(200);
     }
+    fleet.origin.reply("/internal/views/1", "0");
+    let increment = fleet[0].admin.request("POST", "/v1/counters/views/1");
+    increment.json(json!({ "by": 1 })).await.status(200);
 }
 
 /// Both sidecars get the same mix, so that it doesn't matter how `rate` weighs them.
