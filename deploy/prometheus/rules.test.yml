@@ -153,3 +153,30 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: shop }
             exp_annotations: { summary: "Redis's maxmemory-policy could evict data that only Redis has." }
+
+  - name: a feed alerts when nobody follows it, or when its follower is behind
+    interval: 1m
+    input_series:
+      - { series: 'seawall_changes_state{job="down", instance="a", state="following"}', values: 0x40 }
+      - { series: 'seawall_changes_lag_seconds{job="down", instance="a"}', values: 0+60x40 }
+      - { series: 'seawall_changes_state{job="slow", instance="b", state="following"}', values: 1x40 }
+      - { series: 'seawall_changes_state{job="slow", instance="c", state="following"}', values: 0x40 }
+      - { series: 'seawall_changes_lag_seconds{job="slow", instance="b"}', values: 45x40 }
+      - { series: 'seawall_changes_wide_purges_total{job="slow", cause="statement"}', values: 0+1x40 }
+      - { series: 'seawall_changes_wide_purges_total{job="slow", cause="bulk"}', values: 0+1x40 }
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SeawallFeedDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: down }
+            exp_annotations: { summary: "No sidecar follows the database, so direct writes show only when entries expire." }
+      - eval_time: 10m
+        alertname: SeawallFeedLagging
+        exp_alerts:
+          - exp_labels: { severity: warning, job: slow }
+            exp_annotations: { summary: "The change feed is over 30 seconds behind the database." }
+      - eval_time: 35m
+        alertname: SeawallFeedPurgesWide
+        exp_alerts:
+          - exp_labels: { severity: warning, job: slow, cause: statement }
+            exp_annotations: { summary: "The change feed can't tell which rows changed, and keeps purging widely. Run seawall check." }

@@ -125,3 +125,27 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Redis's maxmemory-policy could evict data that only Redis has."
+
+  - name: seawall-changes
+    rules:
+      - alert: SeawallFeedDown
+        expr: max by (job) (seawall_changes_state{state="following"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No sidecar follows the database, so direct writes show only when entries expire."
+
+      - alert: SeawallFeedLagging
+        expr: |
+          max by (job) (seawall_changes_lag_seconds and on (job, instance) seawall_changes_state{state="following"} == 1) > 30
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The change feed is over 30 seconds behind the database."
+
+      - alert: SeawallFeedPurgesWide
+        expr: sum by (job, cause) (rate(seawall_changes_wide_purges_total{cause=~"statement|unreadable"}[10m])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The change feed can't tell which rows changed, and keeps purging widely. Run seawall check."

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{read, repository};
-use crate::support::*;
+use crate::support::{database::Database, *};
 
 const SERVICE: &str = r#"
     filters.shops = { source = "/internal/shop-ids", probe = "0/s" }
@@ -34,7 +34,16 @@ const SERVICE: &str = r#"
     load = "/internal/views/{id}"
     flush = "/internal/views"
     flush_at = 1
+
+    [changes]
+    invalidate_again = "0s"
+    tables."shop.stock" = { paths = ["/stock/{id}"] }
 "#;
+
+const SCHEMA: &str = "
+    CREATE DATABASE shop;
+    CREATE TABLE shop.stock (id INT PRIMARY KEY);
+    GRANT REPLICATION SLAVE, REPLICATION CLIENT, SELECT ON *.* TO seawall@'127.0.0.1'";
 
 struct Prometheus {
     api: Client,
@@ -95,7 +104,8 @@ fn dashboard() -> Vec<(String, String)> {
 }
 
 /// Uses each feature that has panels of its own.
-async fn side_traffic(fleet: &Fleet) {
+async fn side_traffic(fleet: &Fleet, database: &Database) {
+    database.sql("INSERT INTO shop.stock VALUES (1); TRUNCATE shop.stock").await;
     fleet.origin.remove("/gone");
     for path in ["/verified", "/shadowed", "/page"].repeat(3) {
         fleet[0].get(path).await.status(200);
@@ -128,7 +138,12 @@ async fn every_dashboard_query_has_data_and_the_hit_rate_is_what_the_client_coun
     let origin = Origin::start().await;
     origin.collection("/shops", 1..=300);
     origin.list_ids("/internal/shop-ids", "/shops");
-    let fleet = Fleet::plan(SERVICE).origin(&origin).start(2).await;
+    let database = Database::start(&[]).await;
+    database.sql(SCHEMA).await;
+    let toml = merge(&[SERVICE, &format!("changes.mysql = {:?}", database.url())]);
+    let fleet = Fleet::plan(&toml).origin(&origin).start(2).await;
+    let following = r#"seawall_changes_state{state="following"}"#;
+    eventually("the feed is followed", async || fleet.metric(following).await == 1.0).await;
     for sidecar in &fleet.sidecars {
         sidecar.metric_is("seawall_filter_ready", 1.0).await;
     }
@@ -137,7 +152,7 @@ async fn every_dashboard_query_has_data_and_the_hit_rate_is_what_the_client_coun
     // Some series appear with their first event, and have a rate only from their second.
     let mut answers = Vec::new();
     for round in [1, 2] {
-        side_traffic(&fleet).await;
+        side_traffic(&fleet, &database).await;
         answers.extend(traffic(&fleet, round).await);
         let requests = "sum(seawall_requests_total{route='/shops/{id}'})";
         prometheus.reads(requests, answers.len() as f64).await;
@@ -173,12 +188,11 @@ async fn every_dashboard_query_has_data_and_the_hit_rate_is_what_the_client_coun
 
 #[tokio::test]
 async fn the_rules_pass_their_tests_and_every_alert_is_tested_and_explained() {
+    let files = ["deploy/prometheus/rules.test.yml", "deploy/prometheus/day.test.yml"];
     let mut promtool = Command::new("promtool");
-    let tests = repository("deploy/prometheus/rules.test.yml");
-    run(promtool.args(["test", "rules"]).arg(tests)).await.succeeds();
+    run(promtool.args(["test", "rules"]).args(files.map(repository))).await.succeeds();
 
-    let (rules, tests) =
-        (read("deploy/prometheus/rules.yml"), read("deploy/prometheus/rules.test.yml"));
+    let (rules, tests) = (read("deploy/prometheus/rules.yml"), files.map(read).concat());
     let manual = read("docs/deploy.md");
     for alert in Regex::new(r"- alert: (\w+)").unwrap().captures_iter(&rules) {
         assert!(manual.contains(&alert[1]), "{} is not in the manual", &alert[1]);
