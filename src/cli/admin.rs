@@ -6,23 +6,29 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use bytes::Bytes;
 use http::{
-    Method, Request,
+    Method, Request, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE, HOST},
 };
 use http_body_util::BodyExt;
+use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::net::TcpStream;
 
+use super::output::one_line;
 use crate::{
     config::{Config, Overrides, server::Admin},
     origin::Body,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// For calls that wait for the origin, which the sidecar's own time-outs end.
+const PATIENT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct AdminPort {
@@ -40,6 +46,17 @@ pub struct AdminPort {
 pub struct AdminClient {
     pub address: String,
     token: Option<String>,
+    timeout: Duration,
+    idle: Mutex<Vec<SendRequest<Body>>>,
+}
+
+/// An answer that is no 2xx.
+#[derive(Debug, thiserror::Error)]
+#[error("{address} answered {status}: {detail}")]
+pub struct Refusal {
+    pub address: String,
+    pub status: StatusCode,
+    pub detail: String,
 }
 
 impl AdminPort {
@@ -54,6 +71,8 @@ impl AdminPort {
         Ok(AdminClient {
             address: named.unwrap_or_else(|| reachable(admin.address()).to_string()),
             token: self.token.or(admin.token.map(|token| token.0)),
+            timeout: TIMEOUT,
+            idle: Mutex::default(),
         })
     }
 
@@ -75,6 +94,22 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
 }
 
 impl AdminClient {
+    pub fn patient(self) -> Self {
+        Self { timeout: PATIENT_TIMEOUT, ..self }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.parse(&self.call(Method::GET, path, None).await?)
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        json: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.parse(&self.call(Method::POST, path, Some(serde_json::to_value(json)?)).await?)
+    }
+
     /// The body of a 2xx answer.
     pub async fn call(
         &self,
@@ -93,21 +128,41 @@ impl AdminClient {
         let request =
             request.body(Body::held(json.map(|json| json.to_string()).unwrap_or_default()))?;
         let exchange = async {
-            let stream = TcpStream::connect(&self.address).await?;
-            let (mut sender, connection) =
-                hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-            tokio::spawn(connection);
+            let mut sender = self.connection().await?;
             let (head, body) = sender.send_request(request).await?.into_parts();
-            anyhow::Ok((head.status, body.collect().await?.to_bytes()))
+            let body = body.collect().await?.to_bytes();
+            self.idle.lock().push(sender);
+            anyhow::Ok((head.status, body))
         };
-        let answered = async { tokio::time::timeout(TIMEOUT, exchange).await? }.await;
+        let answered = async { tokio::time::timeout(self.timeout, exchange).await? }.await;
         let (status, body) =
             answered.with_context(|| format!("can't reach the admin port at {}", self.address))?;
         if !status.is_success() {
             let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
             let detail = problem["detail"].as_str().unwrap_or("is that Seawall's admin port?");
-            bail!("{} answered {status}: {}", self.address, detail.replace(char::is_control, " "));
+            let (address, detail) = (self.address.clone(), one_line(detail));
+            return Err(Refusal { address, status, detail }.into());
         }
         Ok(body)
+    }
+
+    async fn connection(&self) -> anyhow::Result<SendRequest<Body>> {
+        let idle = self.idle.lock().pop();
+        if let Some(mut sender) = idle
+            && sender.ready().await.is_ok()
+        {
+            return Ok(sender);
+        }
+        let stream = TcpStream::connect(&self.address).await?;
+        stream.set_nodelay(true)?;
+        let (sender, connection) = handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> anyhow::Result<T> {
+        serde_json::from_slice(body).with_context(|| {
+            format!("is {} the admin port of this version of Seawall?", self.address)
+        })
     }
 }

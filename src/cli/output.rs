@@ -1,0 +1,59 @@
+//! Whatever a command prints goes through here, so that no control character reaches a terminal.
+
+use std::{
+    fmt::Display,
+    io::{ErrorKind, Write, stderr, stdout},
+};
+
+use serde::Serialize;
+
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    print_own(&harmless(&text.to_string()))
+}
+
+/// For text that holds nobody else's. Unlike `println!`, takes a closed pipe as the reader's choice.
+pub fn print_own(text: &str) -> anyhow::Result<()> {
+    match writeln!(stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(value)?)
+}
+
+pub fn complain(text: impl Display) {
+    let _ = writeln!(stderr(), "{}", harmless(&text.to_string()));
+}
+
+/// Escapes control characters but the newline, as JSON does, so that JSON stays valid.
+fn harmless(text: &str) -> String {
+    escaped(text, |c| c == '\n')
+}
+
+/// For others' text within a line.
+pub fn one_line(text: &str) -> String {
+    escaped(text, |_| false)
+}
+
+fn escaped(text: &str, is_kept: impl Fn(char) -> bool) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        // These break lines, or turn the text around.
+        let moves_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match (c.is_control() || moves_text) && !is_kept(c) {
+            true => shown += &format!("\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+pub fn percent(share: Option<f64>) -> String {
+    share.map_or("-".into(), |share| format!("{:.1}%", share * 100.0))
+}

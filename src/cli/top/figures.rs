@@ -1,0 +1,130 @@
+//! Rates and percentiles, from one snapshot or from the difference of two.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Serialize;
+use strum::IntoEnumIterator;
+
+use crate::{
+    cache::traffic::{HotKey, LargeEntry, Split},
+    policy::outcome::Outcome,
+    server::inspect::{RouteCounts, Snapshot},
+};
+
+type Counts = BTreeMap<String, u64>;
+
+#[derive(Serialize)]
+pub struct Figures<'a> {
+    /// The busiest first.
+    pub routes: Vec<RouteFigures<'a>>,
+    pub hottest: &'a [HotKey],
+    pub largest: &'a [LargeEntry],
+    pub has_redis: bool,
+    pub totals: &'a BTreeMap<String, f64>,
+    /// The time that the routes' figures span, unless that is since the start.
+    #[serde(skip)]
+    pub span: Option<Duration>,
+}
+
+#[derive(Serialize)]
+pub struct RouteFigures<'a> {
+    pub route: &'a str,
+    pub requests: u64,
+    pub hit_rate: Option<f64>,
+    /// What the hit rate would be, in shadow mode.
+    pub shadow_hit_rate: Option<f64>,
+    /// The upper bounds of their histogram buckets.
+    pub p50_seconds: Option<f64>,
+    pub p99_seconds: Option<f64>,
+    pub top_reason: Option<String>,
+    pub outcomes: Counts,
+    pub reasons: Counts,
+    pub splits: &'a [Split],
+}
+
+impl<'a> Figures<'a> {
+    pub fn of(now: &'a Snapshot, since: Option<(&Snapshot, Duration)>) -> Self {
+        let nothing = RouteCounts::default();
+        let figures = |(route, counts): (&'a String, &'a RouteCounts)| {
+            let before = since.and_then(|(earlier, _)| earlier.routes.get(route));
+            RouteFigures::of(route, counts, before.unwrap_or(&nothing))
+        };
+        let mut routes: Vec<_> = now.routes.iter().map(figures).collect();
+        routes.retain(|route| route.requests > 0 || route.route != "unrouted");
+        routes.sort_by_key(|route| std::cmp::Reverse(route.requests));
+        Self {
+            routes,
+            hottest: &now.hottest,
+            largest: &now.largest,
+            has_redis: now.has_redis,
+            totals: &now.totals,
+            span: since.map(|(_, span)| span),
+        }
+    }
+}
+
+impl<'a> RouteFigures<'a> {
+    fn of(route: &'a str, now: &'a RouteCounts, before: &RouteCounts) -> Self {
+        let outcomes = gained(&now.outcomes, &before.outcomes);
+        let reasons = gained(&now.reasons, &before.reasons);
+        let requests = outcomes.values().sum();
+        let earlier = before.latency.iter().map(|(_, count)| *count).chain(std::iter::repeat(0));
+        let percentile = |share: f64| {
+            let rank = (requests as f64 * share).ceil() as u64;
+            let mut buckets = now.latency.iter().zip(earlier.clone());
+            let reached = buckets.find(|((_, count), old)| count.saturating_sub(*old) >= rank);
+            let bucket = reached.map(|(bucket, _)| bucket).or(now.latency.last());
+            bucket.filter(|_| requests > 0).map(|(bound, _)| *bound)
+        };
+        Self {
+            route,
+            requests,
+            hit_rate: hit_rate(&outcomes),
+            shadow_hit_rate: hit_rate(&gained(&now.would, &before.would)),
+            p50_seconds: percentile(0.5),
+            p99_seconds: percentile(0.99),
+            top_reason: reasons.iter().max_by_key(|(_, count)| **count).map(|(it, _)| it.clone()),
+            outcomes,
+            reasons,
+            splits: &now.splits,
+        }
+    }
+}
+
+pub fn requests(snapshot: &Snapshot) -> u64 {
+    snapshot.routes.values().flat_map(|route| route.outcomes.values()).sum()
+}
+
+fn gained(now: &Counts, before: &Counts) -> Counts {
+    let gain = |(name, count): (&String, &u64)| {
+        (name.clone(), count.saturating_sub(before.get(name).copied().unwrap_or(0)))
+    };
+    now.iter().map(gain).filter(|(_, gain)| *gain > 0).collect()
+}
+
+/// The first four outcomes over the first six.
+fn hit_rate(outcomes: &Counts) -> Option<f64> {
+    let first = |count| -> u64 {
+        Outcome::iter().take(count).filter_map(|outcome| outcomes.get(outcome.name())).sum()
+    };
+    (first(6) > 0).then(|| first(4) as f64 / first(6) as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn live_figures_leave_out_what_came_before() {
+        let counts = |hits, misses, private, latency: [u64; 2]| RouteCounts {
+            outcomes: [("l1_hit".into(), hits), ("miss".into(), misses)].into(),
+            reasons: [("private".into(), private)].into(),
+            latency: [0.001, 0.5].into_iter().zip(latency).collect(),
+            ..RouteCounts::default()
+        };
+        let (before, now) = (counts(0, 900, 900, [0, 900]), counts(98, 902, 900, [98, 1000]));
+        let live = RouteFigures::of("/", &now, &before);
+        assert_eq!((live.requests, live.hit_rate, live.top_reason), (100, Some(0.98), None));
+        assert_eq!((live.p50_seconds, live.p99_seconds), (Some(0.001), Some(0.5)));
+    }
+}

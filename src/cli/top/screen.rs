@@ -1,0 +1,154 @@
+//! Lays the figures out for a terminal of any size.
+
+use console::{Alignment, measure_text_width, pad_str, truncate_str};
+
+use super::{
+    figures::{Figures, RouteFigures},
+    health::{self, time},
+};
+use crate::cli::output::{one_line, percent, size};
+
+/// Columns are dropped before routes' names are cut shorter than this.
+const LEAST_NAME: usize = 18;
+const LISTED: usize = 10;
+const GAP: &str = "  ";
+
+pub struct Screen {
+    pub title: String,
+    /// None where there is no limit.
+    pub width: Option<usize>,
+    pub height: Option<usize>,
+}
+
+struct Column {
+    alignment: Alignment,
+    /// The heading comes first.
+    cells: Vec<String>,
+}
+
+impl Column {
+    fn width(&self) -> usize {
+        self.cells.iter().map(|cell| measure_text_width(cell)).max().unwrap_or(0)
+    }
+}
+
+impl Screen {
+    pub fn lines(&self, figures: &Figures) -> Vec<String> {
+        let mut lines = vec![self.title.clone()];
+        let health = health::parts(figures).into_iter();
+        lines.extend(health.map(|(part, facts)| format!("{part:8}{}", facts.join(", "))));
+
+        let hottest = figures.hottest.iter().take(LISTED);
+        let hottest = hottest.map(|key| (percent(Some(key.share)), &key.name.url));
+        let largest = figures.largest.iter().take(LISTED);
+        let largest = largest.map(|entry| (size(entry.bytes as u64), &entry.name.url));
+        let mut sections = vec![
+            self.routes(figures),
+            splits(figures),
+            list(("OF READS", "HOTTEST KEYS"), hottest),
+            list(("SIZE", "LARGEST ENTRIES"), largest),
+        ];
+        sections.retain(|section| section.len() > 1);
+        if let Some(height) = self.height {
+            shorten(&mut sections, height.saturating_sub(lines.len()));
+        }
+        lines.extend(sections.into_iter().flat_map(|rows| [String::new()].into_iter().chain(rows)));
+        lines.truncate(self.height.unwrap_or(usize::MAX));
+        let width = self.width.unwrap_or(usize::MAX);
+        lines.iter().map(|line| cut(one_line(line).trim_end(), width)).collect()
+    }
+
+    fn routes(&self, figures: &Figures) -> Vec<String> {
+        let column = |heading: &str, alignment, cell: &dyn Fn(&RouteFigures) -> String| Column {
+            alignment,
+            cells: [heading.to_owned()]
+                .into_iter()
+                .chain(figures.routes.iter().map(cell))
+                .collect(),
+        };
+        let latency = |bound: Option<f64>| bound.map_or("-".into(), |it| format!("≤{}", time(it)));
+        let names = column("ROUTE", Alignment::Left, &|route| one_line(route.route));
+        let requests = match figures.span {
+            Some(span) => column("REQ/S", Alignment::Right, &|route| {
+                let rate = route.requests as f64 / span.as_secs_f64();
+                format!("{rate:.*}", usize::from(rate < 100.0))
+            }),
+            None => column("REQUESTS", Alignment::Right, &|route| route.requests.to_string()),
+        };
+        let hits = column("HITS", Alignment::Right, &|route| match route.shadow_hit_rate {
+            Some(_) => format!("({})", percent(route.shadow_hit_rate)),
+            None => percent(route.hit_rate),
+        });
+        let mut columns = vec![
+            requests,
+            hits,
+            column("P50", Alignment::Right, &|route| latency(route.p50_seconds)),
+            column("P99", Alignment::Right, &|route| latency(route.p99_seconds)),
+            column("TOP REASON", Alignment::Left, &top_reason),
+        ];
+
+        let width = self.width.unwrap_or(usize::MAX);
+        let left = |columns: &[Column]| {
+            width.saturating_sub(columns.iter().map(|column| column.width() + GAP.len()).sum())
+        };
+        while columns.len() > 2 && left(&columns) < names.width().min(LEAST_NAME) {
+            columns.remove(2);
+        }
+        let room = left(&columns).max("ROUTE".len());
+        let cells = names.cells.iter().map(|name| cut(name, room)).collect();
+        columns.insert(0, Column { cells, ..names });
+
+        let widths: Vec<_> = columns.iter().map(Column::width).collect();
+        let row = |index: usize| {
+            let cells = columns.iter().zip(&widths);
+            let cells =
+                cells.map(|(it, width)| pad_str(&it.cells[index], *width, it.alignment, None));
+            cells.collect::<Vec<_>>().join(GAP)
+        };
+        (0..=figures.routes.len()).map(row).collect()
+    }
+}
+
+fn top_reason(route: &RouteFigures) -> String {
+    let top = route.top_reason.as_ref().and_then(|reason| route.reasons.get_key_value(reason));
+    top.map_or("-".into(), |(reason, count)| {
+        format!("{reason} {:.0}%", *count as f64 * 100.0 / route.requests.max(*count) as f64)
+    })
+}
+
+fn splits(figures: &Figures) -> Vec<String> {
+    let splits = figures.routes.iter().flat_map(|route| {
+        route.splits.iter().map(|split| {
+            (
+                percent(Some(split.share)),
+                format!("{} {} on {}", split.place, split.name, route.route),
+            )
+        })
+    });
+    list(("OF READS", "MISSED BECAUSE OF"), splits)
+}
+
+fn list(
+    (figure, subject): (&str, &str),
+    rows: impl Iterator<Item = (String, impl AsRef<str>)>,
+) -> Vec<String> {
+    let line = |figure: &str, subject: &str| format!("{figure:>10}{GAP}{subject}");
+    let rows = rows.map(|(figure, subject)| line(&figure, subject.as_ref()));
+    [line(figure, subject)].into_iter().chain(rows).collect()
+}
+
+/// Takes rows from the longest section, and then whole sections. The first counts a third.
+fn shorten(sections: &mut Vec<Vec<String>>, height: usize) {
+    while sections.iter().map(|rows| rows.len() + 1).sum::<usize>() > height {
+        let shortenable = sections.iter_mut().enumerate().filter(|(_, rows)| rows.len() > 2);
+        match shortenable.max_by_key(|(index, rows)| rows.len() * if *index == 0 { 1 } else { 3 }) {
+            Some((_, rows)) => drop(rows.pop()),
+            None => drop(sections.pop()),
+        }
+    }
+}
+
+fn cut(text: &str, width: usize) -> String {
+    let fits = measure_text_width(text) <= width;
+    if fits { text.to_owned() } else { truncate_str(text, width.max(1), "…").into_owned() }
+}

@@ -1,0 +1,112 @@
+//! `seawall warm`.
+
+mod summary;
+
+use std::{
+    io::{Read, stdin},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use futures_util::{StreamExt, stream};
+use http::StatusCode;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use self::summary::Summary;
+use super::{
+    admin::{AdminClient, AdminPort, Refusal},
+    output::{complain, print, print_json},
+};
+use crate::server::inspect::{Asked, Warmed};
+
+const MAX_FILE: u64 = 64 << 20;
+/// Well past what the sidecar takes for a URL, and well within what it takes for a call.
+const MAX_LINE: usize = 64 << 10;
+
+#[derive(clap::Args)]
+pub struct Warm {
+    /// One path or URL a line; blank lines and # comments are skipped. "-" reads standard input.
+    file: PathBuf,
+    /// A header to send. May be repeated. With none, each route's usual ones are taken.
+    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    /// How many requests may be under way at once.
+    #[arg(long, default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    concurrency: u16,
+    /// Print JSON.
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    admin: AdminPort,
+}
+
+/// Err says what is wrong with the line.
+type Attempt = Result<Warmed, String>;
+
+impl Warm {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { file, headers, concurrency, json, admin } = self;
+        let every = Asked { headers, ..Asked::default() };
+        every.given_headers().map_err(|problem| anyhow!(problem.detail))?;
+        let text = read(&file).with_context(|| file.display().to_string())?;
+        let urls = || urls(&text);
+        ensure!(urls().next().is_some(), "{} has no URLs", file.display());
+
+        let admin = admin.client()?.patient();
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} to go")?;
+        let bar = ProgressBar::new(urls().count() as u64).with_style(style);
+        let mut attempts = stream::iter(urls())
+            .map(async |(line, url)| (line, url, attempt(&admin, url, &every.headers).await))
+            .buffer_unordered(concurrency.into());
+        let mut summary = Summary::default();
+        while let Some((line, url, attempt)) = attempts.next().await {
+            let attempt = attempt.inspect_err(|_| bar.finish_and_clear())?;
+            if let Some(failure) = summary.add(line, url, attempt).filter(|_| !json) {
+                bar.suspend(|| complain(failure));
+            }
+            bar.inc(1);
+        }
+        bar.finish_and_clear();
+
+        summary.failures.sort_by_key(|failure| failure.line);
+        if json { print_json(&summary) } else { print(&summary) }?;
+        if summary.failed > 0 {
+            bail!("not warmed: {} of {}", summary.failed, urls().count());
+        }
+        Ok(())
+    }
+}
+
+fn read(file: &Path) -> anyhow::Result<String> {
+    let source: Box<dyn Read> =
+        if file == "-" { Box::new(stdin()) } else { Box::new(std::fs::File::open(file)?) };
+    let mut text = String::new();
+    let length = source.take(MAX_FILE + 1).read_to_string(&mut text)?;
+    ensure!(length as u64 <= MAX_FILE, "a file of URLs may have at most 64 MiB");
+    Ok(text)
+}
+
+/// Each with the number of its line.
+fn urls(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    // Files that were joined with `cat` have a byte-order mark in mid-text.
+    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+}
+
+/// The outer error ends the command: the admin port is away, or wants a token.
+async fn attempt(admin: &AdminClient, url: &str, headers: &[String]) -> anyhow::Result<Attempt> {
+    if url.len() > MAX_LINE {
+        return Ok(Err("a URL may have at most 16 KiB".into()));
+    }
+    let asked = Asked { url: url.to_owned(), headers: headers.to_vec(), ..Asked::default() };
+    match admin.post("/v1/warm", &asked).await.map_err(anyhow::Error::downcast) {
+        Ok(warmed) => Ok(Ok(warmed)),
+        Err(Ok(Refusal {
+            status: StatusCode::BAD_REQUEST | StatusCode::URI_TOO_LONG,
+            detail,
+            ..
+        })) => Ok(Err(detail)),
+        Err(Ok(refusal)) => Err(refusal.into()),
+        Err(Err(error)) => Err(error),
+    }
+}

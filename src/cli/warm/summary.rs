@@ -1,0 +1,102 @@
+//! What became of a file's URLs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use serde::Serialize;
+
+use super::Attempt;
+use crate::{cli::output::one_line, policy::credentials, server::inspect::Warmed};
+
+const MAX_LISTED: usize = 10_000;
+const MAX_SHOWN: usize = 120;
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    fetched: u64,
+    already_cached: u64,
+    pub failed: u64,
+    pub failures: Vec<Failure>,
+    /// By route, the headers in which the requests differed from those that clients send most.
+    differs_in: BTreeMap<String, BTreeSet<String>>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Failure {
+    pub line: usize,
+    /// None for a line that is no URL, since it could be anything, a secret included.
+    url: Option<String>,
+    cause: String,
+}
+
+impl Summary {
+    pub fn add(&mut self, line: usize, url: &str, attempt: Attempt) -> Option<Failure> {
+        let failure = match attempt {
+            Ok(warmed) => {
+                let Some(cause) = fault(&warmed) else {
+                    self.count(warmed);
+                    return None;
+                };
+                let url = credentials::masked(&url[..url.floor_char_boundary(MAX_SHOWN)]);
+                Failure { line, url: Some(url), cause }
+            }
+            Err(cause) => Failure { line, url: None, cause },
+        };
+        self.failed += 1;
+        if self.failures.len() < MAX_LISTED {
+            self.failures.push(failure.clone());
+        }
+        Some(failure)
+    }
+
+    fn count(&mut self, warmed: Warmed) {
+        match warmed.outcome.as_deref() {
+            Some("l1_hit" | "l2_hit" | "stale" | "collapsed") => self.already_cached += 1,
+            _ => self.fetched += 1,
+        }
+        if let Some(route) = warmed.route.filter(|_| !warmed.differs_in.is_empty()) {
+            self.differs_in.entry(route).or_default().extend(warmed.differs_in);
+        }
+    }
+}
+
+fn fault(warmed: &Warmed) -> Option<String> {
+    let Warmed { route, outcome, status, reason, advice, stored, .. } = warmed;
+    let Some(outcome) = outcome else {
+        return Some(format!(
+            "the sidecar doesn't know the Host and headers that clients send to {}: give them with -H",
+            route.as_deref().unwrap_or_default()
+        ));
+    };
+    match (status, reason.as_ref().zip(advice.as_ref())) {
+        (Some(status @ 400..), _) if outcome != "refused" && outcome != "error" => {
+            Some(format!("the origin answered {status}"))
+        }
+        _ if *stored => None,
+        (_, Some((reason, advice))) => Some(format!("{outcome} ({reason}). {advice}")),
+        (_, None) => Some(format!("{outcome}, and not stored")),
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let url = self.url.as_ref().map(|url| format!("{url}: ")).unwrap_or_default();
+        write!(f, "line {}: {url}{}", self.line, one_line(&self.cause))
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (route, names) in &self.differs_in {
+            let names = Vec::from_iter(names.iter().map(String::as_str)).join(", ");
+            writeln!(
+                f,
+                "Most clients of {route} won't hit these entries. They differ in: {names}"
+            )?;
+        }
+        let Self { fetched, already_cached, failed, .. } = self;
+        write!(f, "{fetched} fetched, {already_cached} already cached, {failed} failed")
+    }
+}
