@@ -124,7 +124,9 @@ impl Inquiry<'_, '_> {
             true => !reads && graphql::classify(self.head, self.body) == Posted::Write,
             false => !method.is_safe(),
         };
+        let is_page = reads && self.target.endpoint.route.page.is_some();
         (writes.then_some(Reason::Write))
+            .or(is_page.then_some(Reason::Composed))
             .or_else(|| self.site.bypass_reason(self.target, self.head))
             .or((!is_listed).then_some(Reason::Method))
             .or((reads && !self.body.is_empty()).then_some(Reason::RequestBody))

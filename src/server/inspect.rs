@@ -17,7 +17,10 @@ use super::{State, admin::Reply, problem};
 use crate::{
     cache::{Problem, Site, traffic::Rehearsal},
     origin::Body,
-    policy::{outcome::Outcome, path},
+    policy::{
+        outcome::{Outcome, Reason},
+        path,
+    },
 };
 
 /// What became of one request to warm.
@@ -58,7 +61,8 @@ pub async fn warm(site: &Arc<Site>, asked: Asked) -> Reply {
     let route = target.index.map(|_| target.endpoint.route.label.clone());
     let mut warmed = Warmed { route, differs_in: request.differs_in, ..Warmed::default() };
 
-    let reason = match site.bypass_reason(&target, &request.head) {
+    let composed = target.endpoint.route.page.as_ref().map(|_| Reason::Composed);
+    let reason = match composed.or_else(|| site.bypass_reason(&target, &request.head)) {
         // Nothing would be stored, so the origin is spared.
         Some(reason) => {
             warmed.outcome = Some(Outcome::Bypass.to_string());

@@ -20,7 +20,7 @@ pub struct Figures<'a> {
     pub hottest: &'a [HotKey],
     pub largest: &'a [LargeEntry],
     pub has_redis: bool,
-    pub totals: &'a BTreeMap<String, f64>,
+    pub series: &'a BTreeMap<String, f64>,
     /// The time that the routes' figures span, unless that is since the start.
     #[serde(skip)]
     pub span: Option<Duration>,
@@ -57,7 +57,7 @@ impl<'a> Figures<'a> {
             hottest: &now.hottest,
             largest: &now.largest,
             has_redis: now.has_redis,
-            totals: &now.totals,
+            series: &now.series,
             span: since.map(|(_, span)| span),
         }
     }

@@ -5,8 +5,14 @@ use crate::cli::output::size;
 
 /// Each part's name and its facts, the most urgent first.
 pub fn parts(figures: &Figures) -> Vec<(&'static str, Vec<String>)> {
-    let find = |name: &str| figures.totals.get(&format!("seawall_{name}")).copied();
-    let total = |name: &str| find(name).unwrap_or(0.0);
+    let values = |name: &str| {
+        let wanted = format!("seawall_{name}");
+        let is_wanted =
+            move |series: &str| series == wanted || series.starts_with(&format!("{wanted}{{"));
+        figures.series.iter().filter(move |(series, _)| is_wanted(series)).map(|(_, value)| *value)
+    };
+    let has = |name: &str| values(name).next().is_some();
+    let total = |name: &str| values(name).fold(0.0, |sum, value| sum + value);
     let bytes = |name: &str| size(total(name) as u64);
     let counted = |name: &str, what: &str| format!("{} {what}", total(name));
     let lag = |name: &str| format!("lag {}", time(total(name)));
@@ -35,20 +41,56 @@ pub fn parts(figures: &Figures) -> Vec<(&'static str, Vec<String>)> {
     } else {
         parts.push(("Redis", vec!["not configured".into()]));
     }
-    if find("filter_ready").is_some() {
+    if has("filter_ready") {
         parts.push((
             "Filters",
             vec![counted("filter_ready", "ready"), counted("filter_ids", "ids")],
         ));
+    }
+    if has("layer_unflushed_changes") {
+        let oldest = time(values("layer_unflushed_age_seconds").fold(0.0, f64::max));
+        let unflushed = counted("layer_unflushed_changes", "unflushed");
+        parts.push(("Layers", vec![unflushed, format!("oldest {oldest}")]));
+    }
+    let is = |state: &&str| total(&format!("changes_state{{state={state:?}}}")) > 0.0;
+    if let Some(state) = ["failing", "following", "standby"].into_iter().find(is) {
+        let state = if state == "failing" { "FAILING" } else { state };
+        let rows = counted("changes_rows_total", "rows");
+        parts.push(("Feed", vec![state.into(), lag("changes_lag_seconds"), rows]));
+    }
+    if total("scheduled_purges") > 0.0 {
+        parts.push(("Purges", vec![counted("scheduled_purges", "scheduled")]));
     }
     parts
 }
 
 pub fn time(seconds: f64) -> String {
     let (number, unit) = match seconds {
+        0.0 => (0.0, "s"),
         ..0.001 => (seconds * 1e6, "µs"),
         0.001..1.0 => (seconds * 1e3, "ms"),
         _ => (seconds, "s"),
     };
     format!("{}{unit}", if number < 10.0 { (number * 10.0).round() / 10.0 } else { number.round() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::inspect::Snapshot;
+
+    #[test]
+    fn the_feed_shows_its_one_state_and_the_rows_of_all_tables() {
+        let series = [
+            (r#"seawall_changes_state{state="failing"}"#, 0.0),
+            (r#"seawall_changes_state{state="following"}"#, 1.0),
+            (r#"seawall_changes_rows_total{table="a"}"#, 2.0),
+            (r#"seawall_changes_rows_total{table="b"}"#, 3.0),
+            ("seawall_changes_lag_seconds", 0.012),
+        ];
+        let series = series.map(|(name, value)| (name.to_owned(), value)).into();
+        let parts = parts(&Figures::of(&Snapshot { series, ..Snapshot::default() }, None));
+        let (part, facts) = parts.last().unwrap();
+        assert_eq!((*part, facts.join(", ").as_str()), ("Feed", "following, lag 12ms, 5 rows"));
+    }
 }

@@ -152,3 +152,36 @@ fn cut(text: &str, width: usize) -> String {
     let fits = measure_text_width(text) <= width;
     if fits { text.to_owned() } else { truncate_str(text, width.max(1), "…").into_owned() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        cache::traffic::{HotKey, Name},
+        server::inspect::{RouteCounts, Snapshot},
+    };
+
+    #[test]
+    fn it_fits_a_terminal_of_any_size_and_keeps_the_hit_rate_longest() {
+        let name = |id| format!("/店舗/{id}/a/rather/long/way/down/to/the/reviews/\u{9b}");
+        let counts =
+            || RouteCounts { outcomes: [("l1_hit".into(), 9)].into(), ..Default::default() };
+        let hot = |id| HotKey { name: Name { route: name(id), url: name(id) }, share: 0.05 };
+        let snapshot = Snapshot {
+            routes: (0..40).map(|id| (name(id), counts())).collect(),
+            hottest: (0..20).map(hot).collect(),
+            ..Snapshot::default()
+        };
+        for (width, height) in
+            [0, 1, 7, 30, 80, 200].map(|w| [0, 3, 12, 24].map(|h| (w, h))).concat()
+        {
+            let screen = Screen { title: "top".into(), width: Some(width), height: Some(height) };
+            let lines = screen.lines(&Figures::of(&snapshot, None));
+            let text = lines.join("\n");
+            assert!(lines.len() <= height && !text.contains('\u{9b}'), "{text}");
+            assert!(lines.iter().all(|line| measure_text_width(line) <= width.max(1)), "{text}");
+            let shows_all = text.contains("100.0%") && text.contains("HOTTEST");
+            assert_eq!(shows_all, width >= 30 && height >= 12, "{text}");
+        }
+    }
+}

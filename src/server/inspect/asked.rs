@@ -90,7 +90,10 @@ impl Asked {
         }
         let parse = |line: &str| -> Option<(HeaderName, HeaderValue)> {
             let (name, value) = line.split_once(':')?;
-            Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
+            Some((
+                name.trim().parse().ok()?,
+                HeaderValue::from_bytes(value.trim().as_bytes()).ok()?,
+            ))
         };
         let fault = |number| format!("header {number} is malformed: write it as \"Name: value\"");
         (self.headers.iter().zip(1..))

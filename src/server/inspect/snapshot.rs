@@ -16,8 +16,8 @@ use crate::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub routes: BTreeMap<String, RouteCounts>,
-    /// The counters and gauges that have no route, each summed over its labels.
-    pub totals: BTreeMap<String, f64>,
+    /// The counters and gauges that have no route, named as `/metrics` names them.
+    pub series: BTreeMap<String, f64>,
     pub has_redis: bool,
     pub hottest: Vec<HotKey>,
     pub largest: Vec<LargeEntry>,
@@ -67,7 +67,7 @@ impl Snapshot {
         };
         let Some(route) = label("route") else {
             if kind != MetricType::HISTOGRAM {
-                *self.totals.entry(name.to_owned()).or_default() += value;
+                self.series.insert(series_name(name, metric), value);
             }
             return;
         };
@@ -92,5 +92,14 @@ impl Snapshot {
             }
             _ => {}
         }
+    }
+}
+
+fn series_name(name: &str, metric: &Metric) -> String {
+    let labels =
+        metric.get_label().iter().map(|pair| format!("{}={:?}", pair.name(), pair.value()));
+    match labels.collect::<Vec<_>>().join(",") {
+        labels if labels.is_empty() => name.to_owned(),
+        labels => format!("{name}{{{labels}}}"),
     }
 }

@@ -1,1 +1,10 @@
 //! Operating a sidecar: the commands, reloads, drains, logs and the references.
+
+mod drain;
+mod explain;
+mod load;
+mod logs;
+mod reload;
+mod splits;
+mod top;
+mod warm;
