@@ -161,3 +161,34 @@ async fn the_application_can_teach_ids_on_the_admin_port() {
     teach("/v1/filters/shops", json!([501, null])).await.status(400);
     refuses(&fleet[1], 501).await;
 }
+
+#[tokio::test]
+async fn an_id_may_come_from_the_query_or_from_several_parameters() {
+    let routes = r#"
+        [[routes]]
+        path = "/shop"
+        params.id = { type = "integer" }
+        ttl = "60s"
+        exists = { filter = "shops", id = "{id}" }
+
+        [[routes]]
+        path = "/malls/{mall}/shops/{id}"
+        ttl = "60s"
+        exists = { filter = "shops", id = "{mall}/{id}" }
+    "#;
+    let origin = Origin::start().await;
+    origin.reply(SOURCE, "7\n1/7");
+    origin.reply("POST /malls/2/shops", created(r#"{"id":8}"#));
+    let plan = Fleet::plan(&merge(&[&toml(""), routes])).origin(&origin).no_redis();
+    let fleet = ready(plan.start(1).await).await;
+    fleet[0].post("/malls/2/shops", "{}").await.status(201);
+
+    for path in
+        ["/shop?id=07", "/shop", "/malls/1/shops/7", "/malls/01/shops/007", "/malls/2/shops/8"]
+    {
+        fleet[0].get(path).await.status(200);
+    }
+    for path in ["/shop?id=8", "/malls/2/shops/7"] {
+        fleet[0].get(path).await.outcome(Refused);
+    }
+}
