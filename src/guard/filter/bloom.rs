@@ -10,7 +10,7 @@ const CHUNK: usize = 64 * 1024;
 
 /// The ids of a list that is still arriving. A Bloom filter can't be sized until it has ended.
 pub struct Digests {
-    chunks: Vec<Vec<Id>>,
+    chunks: Vec<Vec<Key>>,
     count: usize,
     max: usize,
 }
@@ -30,23 +30,32 @@ impl Digests {
         }
         self.count += 1;
         match self.chunks.last_mut() {
-            Some(chunk) if chunk.len() < CHUNK => chunk.push(id),
-            _ => self.chunks.push(vec![id]),
+            Some(chunk) if chunk.len() < CHUNK => chunk.push(Key::of(id)),
+            _ => self.chunks.push_mut(Vec::with_capacity(CHUNK)).push(Key::of(id)),
         }
         Ok(())
     }
 
-    pub fn into_ids(self) -> impl Iterator<Item = Id> {
+    pub fn into_keys(self) -> impl Iterator<Item = Key> {
         self.chunks.into_iter().flatten()
     }
 }
 
-/// Hashes the same on every platform and compiler, which a filter shared through Redis needs.
-struct Key(Id);
+/// Forty bits of an id. Among ten million, that adds 0.00001 to the error rate and saves 30 MB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key([u8; 5]);
+
+impl Key {
+    pub fn of(id: Id) -> Self {
+        let [low @ .., _, _, _] = id.0.to_le_bytes();
+        Self(low)
+    }
+}
 
 impl Hash for Key {
+    /// The same on every platform and compiler, which a filter shared through Redis needs.
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write(&self.0.0.to_le_bytes());
+        hasher.write(&self.0);
     }
 }
 
@@ -64,7 +73,7 @@ impl Bloom {
         let seed = std::array::from_fn(|_| fastrand::u8(..));
         let mut bits = bloomfilter::Bloom::new_for_fp_rate_with_seed(capacity, error_rate, &seed)
             .expect("only drawing a seed can fail");
-        listed.into_ids().for_each(|id| bits.set(&Key(id)));
+        listed.into_keys().for_each(|key| bits.set(&key));
         let mut bloom = Self { bits, count, capacity };
         learned.iter().for_each(|&id| bloom.insert(id));
         bloom
@@ -76,11 +85,11 @@ impl Bloom {
     }
 
     pub fn contains(&self, id: Id) -> bool {
-        self.bits.check(&Key(id))
+        self.bits.check(&Key::of(id))
     }
 
     pub fn insert(&mut self, id: Id) {
-        if !self.bits.check_and_set(&Key(id)) {
+        if !self.bits.check_and_set(&Key::of(id)) {
             self.count = self.count.saturating_add(1);
         }
     }
@@ -136,7 +145,7 @@ mod tests {
     fn its_bytes_are_the_same_in_every_build() {
         let seed = std::array::from_fn(|index| index as u8);
         let mut bits = bloomfilter::Bloom::new_with_seed(8, 8, &seed).unwrap();
-        bits.set(&Key(Id(0x0102_0304_0506_0708)));
-        assert_eq!(bits.as_slice()[45..], [2, 0, 3, 0, 2, 0, 2, 0]);
+        bits.set(&Key::of(Id(0x0102_0304_0506_0708)));
+        assert_eq!(bits.as_slice()[45..], [0, 66, 0, 8, 1, 2, 4, 0]);
     }
 }

@@ -190,16 +190,16 @@ fn excerpt(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::bloom::Key, *};
 
-    fn ids_in(text: impl Read) -> Result<Vec<Id>, Fault> {
+    fn ids_in(text: impl Read) -> Result<Vec<Key>, Fault> {
         let mut ids = Digests::new(100);
-        read(text, &mut ids).map(|_| ids.into_ids().collect())
+        read(text, &mut ids).map(|_| ids.into_keys().collect())
     }
 
     #[test]
     fn every_export_gives_the_same_ids() {
-        let ids = ["7", "18446744073709551617", "9007199254740993"].map(Id::of);
+        let ids = ["7", "18446744073709551617", "9007199254740993"].map(Id::of).map(Key::of);
         for text in [
             "7\n18446744073709551617\n9007199254740993",
             "\u{feff}7\r\n\r\n 18446744073709551617\t\r\n9007199254740993\r\n\r\n",
@@ -216,7 +216,7 @@ mod tests {
     #[test]
     fn text_ids_and_whole_floats_are_found_by_their_url_spelling() {
         let ids = ids_in("café\n\"new york\"\no'neil\n12e45\n8.0\n".as_bytes()).unwrap();
-        assert_eq!(ids, ["café", "new york", "o'neil", "12e45", "8"].map(Id::of));
+        assert_eq!(ids, ["café", "new york", "o'neil", "12e45", "8"].map(Id::of).map(Key::of));
     }
 
     #[test]

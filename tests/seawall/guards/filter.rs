@@ -37,6 +37,8 @@ async fn a_listed_id_passes_in_every_spelling() {
 async fn a_refusal_costs_neither_the_origin_nor_redis() {
     let fleet = together(1, "").await;
     let reads = async || fleet.redis().calls("get").await + fleet.redis().calls("set").await;
+    let is_released = async || fleet.redis().keys("*:filter:*:lease").await.is_empty();
+    eventually("the loader is done with Redis", is_released).await;
     let before = reads().await;
     for id in 500..550 {
         refuses(&fleet[0], id).await;
