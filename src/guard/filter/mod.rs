@@ -2,11 +2,11 @@
 //!
 //! `verdict.rs` judges ids, and `loader.rs` keeps a filter's list current.
 
-mod bloom;
-mod fault;
+pub mod bloom;
+pub mod fault;
 mod journal;
 mod link;
-mod list;
+pub mod list;
 mod loader;
 mod schedule;
 mod share;
