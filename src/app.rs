@@ -14,7 +14,7 @@ use crate::{
     cache::{Cache, Site},
     changes::Changes,
     config::{Config, redis::Consistency},
-    fleet::{Delivery, Fleet, schedule::Schedule},
+    fleet::{Fleet, schedule::Schedule},
     guard::{filter::Filters, limit::Limits},
     layers::Layers,
     origin::Origin,
@@ -187,9 +187,7 @@ impl App {
         self.parts.changes.configure(None);
         let _ = timeout(FLUSH_TIMEOUT, self.admin.close()).await;
         let _ = timeout(FLUSH_TIMEOUT, self.state.schedule.hand_over()).await;
-        if timeout(FLUSH_TIMEOUT, cache.fleet.flush()).await.unwrap_or(Delivery::Queued)
-            == Delivery::Queued
-        {
+        if timeout(FLUSH_TIMEOUT, cache.fleet.flush()).await.is_err() {
             tracing::warn!(
                 "Redis didn't take the last invalidations: other sidecars may serve those entries until they expire"
             );

@@ -19,11 +19,11 @@ pub struct Filter {
     pub source: Option<String>,
     /// A file that lists every id, in place of `source`. A relative path starts at the configuration's folder.
     pub file: Option<PathBuf>,
-    /// How often the list is read again.
+    /// How often the list is read again. Default: "10m".
     pub reload: Span,
     /// The share of absent ids that the filter lets through. A tenth of it costs 0.6 bytes more for each id.
     pub error_rate: f64,
-    /// How many ids that the filter rules out are tried anyway, per sidecar. "0/s" tries none.
+    /// How many ids that the filter rules out are tried anyway, per sidecar. "0/s" tries none. Default: "20/s".
     pub probe: Rate,
     /// The longest list that is accepted. Past it, the filter lets everything through.
     pub max_ids: usize,

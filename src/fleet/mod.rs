@@ -178,9 +178,12 @@ impl Fleet {
     }
 
     /// Before exit: sends what is queued, and what was put off.
-    pub async fn flush(&self) -> Delivery {
+    /// It outwaits an outage, so the caller sets the deadline.
+    pub async fn flush(&self) {
         self.announce(self.later.take_all());
-        self.confirm().await
+        while self.confirm().await == Delivery::Queued {
+            tokio::time::sleep(outbox::RETRY_AFTER).await;
+        }
     }
 
     /// Waits until all that was announced is in the log, or Redis can't be reached.

@@ -15,7 +15,7 @@ use crate::policy::change::Step;
 /// A longer queue becomes one purge of everything.
 const MAX_QUEUED_STEPS: usize = 100_000;
 const STEPS_PER_CALL: usize = 4096;
-const RETRY_AFTER: Duration = Duration::from_millis(25);
+pub const RETRY_AFTER: Duration = Duration::from_millis(25);
 /// More than one, so that neither a pause nor a reconnection makes a writer give up.
 const ATTEMPTS: u64 = 3;
 const LONGEST_FAILOVER: Duration = Duration::from_secs(120);

@@ -79,6 +79,22 @@ async fn a_write_whose_client_has_left_is_still_published() {
 }
 
 #[tokio::test]
+async fn an_invalidation_that_was_queued_is_sent_if_redis_returns_during_the_drain() {
+    let fleet = Fleet::plan(SHOPS).relayed().processes().start(2).await;
+    fleet[1].get("/shops/1").await.outcome(Miss);
+    fleet.relay(0).cut();
+    fleet[0].cut_off().await;
+    fleet[0].put("/shops/1", "new").await.status(200);
+
+    fleet[0].process().sigterm();
+    closed(&fleet[0]).await;
+    fleet.relay(0).restore();
+    assert!(fleet[0].process().exited().await.success());
+    assert!(!fleet[0].process().logs().contains("didn't take the last invalidations"));
+    eventually("the other obeys", async || fleet[1].get("/shops/1").await.text() == "new").await;
+}
+
+#[tokio::test]
 async fn with_redis_away_for_good_it_exits_and_says_what_was_lost() {
     let fleet = Fleet::plan(SHOPS).processes().start(1).await;
     fleet.redis().kill();
