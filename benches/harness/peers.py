@@ -20,6 +20,7 @@ class Tuning:
     origin_limit: int = 0
     """The most connections to the origin, or 0 for no limit."""
     large_bodies: bool = False
+    varnish_threads: int = 200
 
 
 USUAL = Tuning()
@@ -73,7 +74,7 @@ def varnish(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> Proxy:
     command = ["varnishd", "-j", "none", "-F", "-T", "none", "-a", f"{LOOPBACK}:{port}"]
     command += ["-n", str(directory / "state"), "-f", str(directory / "varnish.vcl")]
     command += ["-s", f"malloc,{tuning.memory_mib}m"]
-    for line in configuration("varnish.params").splitlines():
+    for line in configuration("varnish.params", **vars(tuning)).splitlines():
         if line and not line.startswith("#"):
             command += ["-p", line]
     process = lab.spawn(command, directory, under_test=True)

@@ -130,13 +130,14 @@ def l2(lab: Lab) -> Result:
 @row("zipf", "Hit rate with memory for a tenth of the keys")
 def zipf(lab: Lab) -> Result:
     """100,000 keys with Zipf popularity (exponent 1), and a cache size of 16 MiB for each proxy.
-    All get the same 150,000 requests to warm up and the same 150,000 to count. Seawall has no
-    Redis here, which would hold every key.
+    All get the same 100,000 requests to warm up and the same 100,000 to count. Seawall has no
+    Redis here, which would hold every key. Seawall counts its bookkeeping against that size, while
+    Varnish keeps its own outside it.
     """
     origin = FastOrigin(lab)
     paths = numbered("/items/", 100_000)
     weights = list(itertools.accumulate(1 / rank for rank in range(1, len(paths) + 1)))
-    rng, count = random.Random(1), lab.settings.sized(150_000)
+    rng, count = random.Random(1), lab.settings.sized(100_000)
     warming, counted = (Load(rng.choices(paths, cum_weights=weights, k=count)) for _ in range(2))
 
     rivals = peers.all_three(lab, origin, peers.Tuning(memory_mib=16))

@@ -26,7 +26,8 @@ FAILED = "Requests failed"
 def hung_route(lab: Lab) -> Result:
     """16 connections make misses on a route that takes the origin 10 ms. Then 1,000 requests
     arrive on a route that never answers, and 200 more each second. Seawall has its default limits.
-    The peers have none, so they pass every hung request to the origin.
+    The peers have none, so they pass every hung request to the origin. Varnish starts with the
+    4,000 threads that this takes.
     """
     origin = ScriptedOrigin(lab)
 
@@ -45,13 +46,12 @@ def hung_route(lab: Lab) -> Result:
         }
 
     toml = seawall.route("/after/{ms}/{id}") + seawall.route("/hang/{id}")
-    proxies = [
-        seawall.start(lab, origin, toml),
-        peers.nginx(lab, origin),
-        peers.varnish(lab, origin),
-    ]
-    table = {proxy.name: play(proxy) for proxy in proxies}
-    ours = table["Seawall"]
+    ours = play(seawall.start(lab, origin, toml))
+    table = {
+        "Seawall": ours,
+        "nginx": play(peers.nginx(lab, origin)),
+        "Varnish": play(peers.varnish(lab, origin, peers.Tuning(varnish_threads=4000))),
+    }
     return Result(
         table,
         [
