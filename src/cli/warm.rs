@@ -88,8 +88,9 @@ fn read(file: &Path) -> anyhow::Result<String> {
 
 /// Each with the number of its line.
 fn urls(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.lines().flat_map(|line| line.trim_end().split('\r'));
     // Files that were joined with `cat` have a byte-order mark in mid-text.
-    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
+    let lines = lines.map(|line| line.trim_start_matches('\u{feff}').trim());
     (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 

@@ -3,7 +3,7 @@
 mod asked;
 mod snapshot;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use http::{Method, Request, StatusCode};
@@ -35,7 +35,7 @@ pub struct Warmed {
     /// Whether there is an entry now.
     pub stored: bool,
     /// The headers in which the request differs from the route's usual ones.
-    pub differs_in: Vec<String>,
+    pub differs_in: BTreeSet<String>,
 }
 
 pub async fn explain(site: &Site, mut asked: Asked) -> Reply {

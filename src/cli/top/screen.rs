@@ -10,6 +10,8 @@ use crate::cli::output::{one_line, percent, size};
 
 /// Columns are dropped before routes' names are cut shorter than this.
 const LEAST_NAME: usize = 18;
+/// Other sections are dropped before fewer routes than this are shown.
+const LEAST_ROUTES: usize = 6;
 const LISTED: usize = 10;
 const GAP: &str = "  ";
 
@@ -137,12 +139,16 @@ fn list(
     [line(figure, subject)].into_iter().chain(rows).collect()
 }
 
-/// Takes rows from the longest section, and then whole sections. The first counts a third.
+/// Takes rows from the longest section, and then the last sections. The routes come first, and go last.
 fn shorten(sections: &mut Vec<Vec<String>>, height: usize) {
     while sections.iter().map(|rows| rows.len() + 1).sum::<usize>() > height {
-        let shortenable = sections.iter_mut().enumerate().filter(|(_, rows)| rows.len() > 2);
-        match shortenable.max_by_key(|(index, rows)| rows.len() * if *index == 0 { 1 } else { 3 }) {
-            Some((_, rows)) => drop(rows.pop()),
+        let spare = |(index, rows): (usize, &Vec<String>)| match index {
+            0 if sections.len() > 1 => rows.len().saturating_sub(1 + LEAST_ROUTES),
+            _ => rows.len().saturating_sub(2) * 3,
+        };
+        let spares = sections.iter().enumerate().map(spare).enumerate();
+        match spares.filter(|(_, spare)| *spare > 0).max_by_key(|(_, spare)| *spare) {
+            Some((index, _)) => drop(sections[index].pop()),
             None => drop(sections.pop()),
         }
     }
@@ -180,8 +186,10 @@ mod tests {
             let text = lines.join("\n");
             assert!(lines.len() <= height && !text.contains('\u{9b}'), "{text}");
             assert!(lines.iter().all(|line| measure_text_width(line) <= width.max(1)), "{text}");
-            let shows_all = text.contains("100.0%") && text.contains("HOTTEST");
-            assert_eq!(shows_all, width >= 30 && height >= 12, "{text}");
+            if width >= 30 && height >= 12 {
+                assert!(text.matches("100.0%").count() >= LEAST_ROUTES, "{text}");
+                assert_eq!(text.contains("HOTTEST"), height == 24, "{text}");
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Makes a request, as a route's clients would send it, from a URL and perhaps some headers.
 
-use std::{net::Ipv4Addr, time::Instant};
+use std::{collections::BTreeSet, net::Ipv4Addr, time::Instant};
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, header::HOST, request::Parts,
@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cache::{Caller, Problem, Site},
+    cache::{Caller, Problem, Site, traffic::Place},
     origin::Body,
     policy::{client::Peer, path},
     server::intake,
@@ -38,7 +38,7 @@ pub struct Completed {
     is_usual: bool,
     /// No headers were given and the usual ones aren't known, or no Host is.
     pub is_a_guess: bool,
-    pub differs_in: Vec<String>,
+    pub differs_in: BTreeSet<String>,
 }
 
 impl Asked {
@@ -68,12 +68,17 @@ impl Asked {
         *request.headers_mut() = headers;
         intake::admit(&mut request, false)?;
         let head = request.into_parts().0;
+        // Most requests have a value of their own in a header that splits the route.
+        let splits = site.cache.traffic.splits(&route).into_iter();
+        let splitting = splits.filter(|split| matches!(split.place, Place::Header | Place::Vary));
+        let unusual = habit.iter().flat_map(|habit| habit.differences(&route, &head.headers));
+        let differs_in = unusual.chain(splitting.map(|split| split.name)).collect();
         let peer = Peer { ip: Ipv4Addr::LOCALHOST.into(), tls: site.config.server.tls.is_some() };
         Ok(Completed {
             caller: Caller { peer, arrived: Instant::now() },
             is_usual: usual.is_some(),
             is_a_guess,
-            differs_in: habit.iter().flat_map(|it| it.differences(&route, &head.headers)).collect(),
+            differs_in,
             head,
         })
     }
@@ -106,7 +111,7 @@ impl Completed {
     /// Where the headers came from, if that may surprise.
     pub(super) fn note(&self) -> Option<String> {
         if !self.differs_in.is_empty() {
-            let names = self.differs_in.join(", ");
+            let names = Vec::from_iter(self.differs_in.iter().map(String::as_str)).join(", ");
             Some(format!("This route's usual requests differ from this one in: {names}."))
         } else if self.is_usual {
             Some("No headers were given, so this route's usual ones were taken.".to_owned())

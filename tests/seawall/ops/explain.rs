@@ -199,7 +199,7 @@ async fn the_command_shows_route_key_entry_and_tags_with_the_clients_usual_heade
     }
 
     let other = fleet[0].cli(&["explain", "/shops/7?page=2", "-H", "Accept: */*", "--json"]).await;
-    assert_eq!(other.says("differ from this one in: x-tenant, accept").json()["outcome"], "miss");
+    assert_eq!(other.says("differ from this one in: accept, x-tenant").json()["outcome"], "miss");
 }
 
 #[tokio::test]

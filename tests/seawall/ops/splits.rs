@@ -34,6 +34,9 @@ async fn a_header_is_named_in_one_log_line_and_by_explain_without_its_values() {
 
     let advice = "the header x-acme-trace splits this route's cache";
     fleet[0].cli(&["explain", "/shops/2"]).await.says(advice).says("ignore_headers");
+    let warmed =
+        fleet[0].admin.request("POST", "/v1/warm").json(json!({ "url": "/shops/2" })).await;
+    assert_eq!(warmed.json()["differs_in"], json!(["x-acme-trace"]));
     fleet[0].cli(&["top"]).await.says("header x-acme-trace on /shops/{id}").never_says("private-");
     assert!(!fleet[0].metrics().await.0.contains("private-"));
     fleet[0].drain().await;

@@ -103,7 +103,7 @@ async fn bad_lines_are_reported_by_number_and_the_rest_is_warmed() {
 async fn a_file_is_read_as_people_save_it_or_refused_with_the_cause() {
     let fleet = Fleet::without_redis(SHOPS).await;
     fleet[0].get("/shops/0").await;
-    let saved = "\u{feff}/shops/1\r\n\r\n# the rest\r\n  /shops/2\t \r\nHTTP://api.test/shops/3";
+    let saved = "\u{feff}/shops/1\r\n\r\n# the rest\r  /shops/2\t \r\nHTTP://api.test/shops/3";
     warm(&fleet[0], saved, &[]).await.succeeds().says("3 fetched");
     for id in 1..=3 {
         fleet[0].get(&format!("/shops/{id}")).await.outcome(L1Hit);
