@@ -4,6 +4,7 @@ mod drain;
 mod explain;
 mod load;
 mod logs;
+mod references;
 mod reload;
 mod splits;
 mod top;

@@ -1,0 +1,31 @@
+use seawall::{app::App, config::Config, policy::clock::Clock};
+use strum::{EnumMessage, IntoEnumIterator};
+
+use super::{page_ends_with, table};
+use crate::support::*;
+
+#[tokio::test]
+async fn the_page_lists_every_metric_outcome_and_reason() {
+    let toml = format!(
+        "server.listen = '127.0.0.1:0'\nadmin.listen = '127.0.0.1:0'\norigin.url = '{}'",
+        Origin::start().await.url()
+    );
+    let app = App::start(Config::from_toml(&toml).unwrap(), Clock::default()).await.unwrap();
+    let mut definitions = app.state().catalogue.definitions();
+    definitions.sort_by_key(|metric| metric.name);
+
+    let code = |name: &str| format!("`{name}`");
+    let metrics = definitions.iter().map(|metric| {
+        [code(metric.name), metric.kind.into(), metric.labels.join(", "), metric.help.into()]
+    });
+    let outcomes = Outcome::iter()
+        .map(|outcome| [code(outcome.name()), outcome.get_documentation().unwrap().into()]);
+    let reasons = Reason::iter().map(|reason| [code(reason.name()), reason.advice().into()]);
+    let generated = format!(
+        "\n## Outcomes\n{}\n## Reasons\n{}\n## Series\n{}",
+        table(["Outcome", "Meaning"], outcomes),
+        table(["Reason", "Meaning"], reasons),
+        table(["Name", "Type", "Labels", "Meaning"], metrics),
+    );
+    page_ends_with("docs/metrics.md", &generated);
+}
