@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- KEYS: the waiting purges by id, and the ids of those that were run or cancelled.
--- ARGV: the version that the caller knows, a new one, how many ids have ended, those, then pairs of an id and its record.
+-- ARGV: the version that the caller knows, a new one, how many ids have ended, those, then pairs
+-- of an id and its record.
 -- Returns the version and, unless the caller is up to date, the ids of both kinds.
 local waiting, ended = KEYS[1], KEYS[2]
 local VERSION, ENDED_KEPT, ENDED_KEPT_S = '', 2000, 86400
