@@ -1,0 +1,47 @@
+//! Bodies that Seawall looks into.
+
+use seawall::{
+    guard::filter::{
+        bloom::{Digests, Key},
+        list::{self, Format},
+    },
+    policy::difference::{self, Field},
+};
+use serde_json::Value;
+
+fn ids_in(text: &[u8]) -> Option<(Format, Vec<Key>)> {
+    let mut ids = Digests::new(1000);
+    let format = list::read(text, &mut ids)
+        .inspect_err(|fault| assert!(!fault.to_string().contains(char::is_control), "{fault:?}"));
+    Some((format.ok()?, ids.into_keys().collect()))
+}
+
+pub fn id_list(input: &[u8]) -> Option<()> {
+    let list = ids_in(input)?;
+    let text = str::from_utf8(input).ok()?;
+    let as_windows_saves_it = format!(
+        "\u{feff}\r\n{}\r\n",
+        text.strip_prefix('\u{feff}').unwrap_or(text).replace('\n', "\r\n")
+    );
+    assert_eq!(ids_in(as_windows_saves_it.as_bytes()).as_ref(), Some(&list), "{text:?}");
+    if list.0 == Format::Json {
+        let cut = input.trim_ascii_end().split_last()?.1;
+        assert_eq!(ids_in(cut), None, "{text:?}");
+    }
+    Some(())
+}
+
+/// Two bodies and a field to ignore, one a line.
+pub fn difference(input: &[u8]) -> Option<()> {
+    let mut lines = input.split(|&byte| byte == b'\n');
+    let (old, new) = (lines.next()?, lines.next()?);
+    let found = difference::find(old, new, &[]);
+    assert_eq!(found, difference::find(new, old, &[]));
+    assert!(found.as_ref().is_none_or(|place| !place.contains(char::is_control)));
+    if found.is_none() {
+        assert_eq!(serde_json::from_slice::<Value>(old).ok(), serde_json::from_slice(new).ok());
+    }
+    let ignored = [Field::parse(str::from_utf8(lines.next()?).ok()?)];
+    assert!(found.is_some() || difference::find(old, new, &ignored).is_none());
+    Some(())
+}

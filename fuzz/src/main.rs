@@ -1,0 +1,32 @@
+//! Fuzzes the parsers that Seawall wrote itself. FUZZ_TARGET picks one; `fuzz/run` takes them in turn.
+#![no_main]
+
+mod bodies;
+mod heads;
+mod message;
+mod paths;
+mod stored;
+
+use std::sync::LazyLock;
+
+/// None for input that hyper would never have let through.
+type Target = fn(&[u8]) -> Option<()>;
+
+static TARGET: LazyLock<Target> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("cache_control") => heads::cache_control,
+    Ok("conditions") => heads::conditions,
+    Ok("keys") => heads::keys,
+    Ok("framing") => heads::framing,
+    Ok("paths") => paths::paths,
+    Ok("templates") => paths::templates,
+    Ok("id_list") => bodies::id_list,
+    Ok("difference") => bodies::difference,
+    Ok("entry") => stored::entry,
+    Ok("event") => stored::event,
+    Ok("cursor") => stored::cursor,
+    other => panic!("FUZZ_TARGET names no target: {other:?}"),
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    TARGET(input);
+});
