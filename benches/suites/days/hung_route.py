@@ -2,12 +2,14 @@
 
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from statistics import median
 
 from harness import peers, seawall, wrk
+from harness.client import get_text
 from harness.lab import LOOPBACK, Lab
 from harness.origins import ScriptedOrigin
 from harness.proxy import Proxy
@@ -37,10 +39,14 @@ def hung_route(lab: Lab) -> Result:
     def play(proxy: Proxy) -> Figures:
         usual = rounds(proxy)
         with hung_callers(proxy.port):
+            began = time.perf_counter()
+            get_text(proxy.port, "/after/10/first")
+            first_ms = (time.perf_counter() - began) * 1000
             hung = rounds(proxy)
         proxy.process.kill()
         return {
             USUAL: median(totals.p99_ms for totals in usual),
+            "First miss behind the 1,000, ms": first_ms,
             HUNG: median(totals.p99_ms for totals in hung),
             FAILED: sum(totals.failed for totals in usual + hung),
         }
