@@ -4,7 +4,10 @@
 //! `SW`, version, random id, born (epoch, seq), lifetime (4 numbers), status, traits, variant,
 //! tags, Vary names, headers, body, and a CRC-32 over the key and all of that.
 
-use std::sync::{OnceLock, atomic::AtomicU64};
+use std::sync::{
+    OnceLock,
+    atomic::{AtomicBool, AtomicU64},
+};
 
 use bytes::{Buf, BufMut, Bytes};
 use http::{
@@ -53,6 +56,7 @@ pub struct Entry {
     pub copies: OnceLock<Box<Copies>>,
     /// No background refresh starts before this time.
     pub next_refresh: AtomicU64,
+    pub is_in_l1: AtomicBool,
     siblings: Mutex<Vec<Key>>,
 }
 
@@ -147,6 +151,7 @@ impl Entry {
             encoded,
             copies: OnceLock::new(),
             next_refresh: AtomicU64::new(0),
+            is_in_l1: AtomicBool::new(false),
             siblings: Mutex::default(),
         })
     }

@@ -1,69 +1,140 @@
 //! The tier in this process's memory.
 
-use std::sync::Arc;
+use std::{
+    cell::RefCell,
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
 
 use moka::{notification::RemovalCause, ops::compute::Op, sync::Cache};
 use prometheus::IntCounter;
+use thread_local::ThreadLocal;
 
 use super::Entry;
 use crate::policy::{digest::Prehashed, key::Key};
 
-/// When it is full, moka admits only what is asked for more often than what it would drop.
+const SHORTCUTS: usize = 8192;
+/// moka counts a key's uses up to 15. Once it has, every 16th use keeps the key in favour.
+const USES_PER_COUNT: u32 = 16;
+
+/// A thread's way to a hot entry, past moka's bookkeeping, which all threads share.
+#[derive(Clone, Default)]
+struct Shortcut {
+    entry: Weak<Entry>,
+    /// Bits of the key that didn't pick this place.
+    check: u32,
+    uses: u32,
+}
+
+/// When it is full, it admits only a key that comes back, and is used more than what it would drop.
 /// That keeps junk URLs from pushing out the hot set.
-pub struct L1(Cache<Key, Arc<Entry>, Prehashed>);
+pub struct L1 {
+    entries: Cache<Key, Arc<Entry>, Prehashed>,
+    shortcuts: ThreadLocal<RefCell<Vec<Shortcut>>>,
+    evictions: IntCounter,
+    capacity: u64,
+    /// Bits of the keys that were lately turned away.
+    turned_away: OnceLock<Box<[AtomicU32]>>,
+}
 
 impl L1 {
     pub fn new(bytes: u64, evictions: IntCounter) -> Self {
-        let cache = Cache::builder()
+        let evicted = evictions.clone();
+        let entries = Cache::builder()
             .max_capacity(bytes)
             .weigher(|_, entry: &Arc<Entry>| entry.weight().try_into().unwrap_or(u32::MAX))
-            .eviction_listener(move |_, _, cause| {
-                evictions.inc_by((cause == RemovalCause::Size).into())
+            .eviction_listener(move |_, entry: Arc<Entry>, cause| {
+                entry.is_in_l1.store(false, Relaxed);
+                evicted.inc_by((cause == RemovalCause::Size).into());
             })
             .build_with_hasher(Prehashed::default());
-        Self(cache)
+        Self {
+            entries,
+            shortcuts: ThreadLocal::new(),
+            evictions,
+            capacity: bytes,
+            turned_away: OnceLock::new(),
+        }
     }
 
     pub fn get(&self, key: Key) -> Option<Arc<Entry>> {
-        self.0.get(&key)
+        let shortcuts = self.shortcuts.get_or(|| vec![Shortcut::default(); SHORTCUTS].into());
+        let shortcut = &mut shortcuts.borrow_mut()[key.0 as usize % SHORTCUTS];
+        let check = (key.0 >> 64) as u32;
+        shortcut.uses = if shortcut.check == check { shortcut.uses.wrapping_add(1) } else { 0 };
+        shortcut.check = check;
+        if shortcut.uses > USES_PER_COUNT
+            && !shortcut.uses.is_multiple_of(USES_PER_COUNT)
+            && let Some(entry) = shortcut.entry.upgrade()
+            && entry.key == key
+            && entry.is_in_l1.load(Relaxed)
+        {
+            return Some(entry);
+        }
+        let entry = self.entries.get(&key)?;
+        if shortcut.uses >= USES_PER_COUNT {
+            shortcut.entry = Arc::downgrade(&entry);
+        }
+        Some(entry)
     }
 
     /// Unlike `get`, doesn't count as a use.
     pub fn contains(&self, key: Key) -> bool {
-        self.0.contains_key(&key)
+        self.entries.contains_key(&key)
     }
 
     pub fn insert(&self, entry: Arc<Entry>) {
-        let is_large = entry.weight() > 64 << 10;
-        self.0.insert(entry.key, entry);
+        let weight = entry.weight() as u64;
+        let is_full = self.entries.weighted_size() + weight > self.capacity - self.capacity / 32;
+        if is_full && !self.contains(entry.key) && self.is_first_sight(entry.key) {
+            self.evictions.inc();
+            return;
+        }
+        entry.is_in_l1.store(true, Relaxed);
+        self.entries.insert(entry.key, entry);
         // moka evicts in batches, and a batch of large entries would overshoot by far.
-        if is_large {
-            self.0.run_pending_tasks();
+        if weight > 64 << 10 {
+            self.entries.run_pending_tasks();
         }
     }
 
-    /// After an entry has grown.
+    /// A flood makes moka's counts fade so fast that a hot key may have none, and lose to junk.
+    fn is_first_sight(&self, key: Key) -> bool {
+        let places =
+            || (0..(self.capacity >> 10).clamp(1, 1 << 22)).map(|_| AtomicU32::new(0)).collect();
+        let (seen, check) = (self.turned_away.get_or_init(places), (key.0 >> 64) as u32);
+        seen[key.0 as usize % seen.len()].swap(check, Relaxed) != check
+    }
+
+    /// After an entry has grown. moka takes that for a replacement.
     pub fn weigh_again(&self, entry: &Arc<Entry>) {
-        self.if_current(entry, Op::Put(entry.clone()));
+        if self.if_current(entry, Op::Put(entry.clone())) {
+            entry.is_in_l1.store(true, Relaxed);
+        }
     }
 
     pub fn retain(&self, keep: impl Fn(&Entry) -> bool) {
-        for (_, entry) in self.0.iter().filter(|(_, entry)| !keep(entry)) {
+        for (_, entry) in self.entries.iter().filter(|(_, entry)| !keep(entry)) {
             self.if_current(&entry, Op::Remove);
         }
-        self.0.run_pending_tasks();
+        self.entries.run_pending_tasks();
     }
 
     /// Entries and bytes.
     pub fn size(&self) -> (u64, u64) {
-        self.0.run_pending_tasks();
-        (self.0.entry_count(), self.0.weighted_size())
+        self.entries.run_pending_tasks();
+        (self.entries.entry_count(), self.entries.weighted_size())
     }
 
-    fn if_current(&self, entry: &Arc<Entry>, change: Op<Arc<Entry>>) {
-        self.0.entry(entry.key).and_compute_with(|current| match current {
-            Some(current) if Arc::ptr_eq(current.value(), entry) => change,
-            _ => Op::Nop,
+    /// Says whether the entry was still its key's.
+    fn if_current(&self, entry: &Arc<Entry>, change: Op<Arc<Entry>>) -> bool {
+        let mut is_current = false;
+        self.entries.entry(entry.key).and_compute_with(|current| {
+            is_current = current.is_some_and(|current| Arc::ptr_eq(current.value(), entry));
+            if is_current { change } else { Op::Nop }
         });
+        is_current
     }
 }

@@ -10,6 +10,7 @@ pub mod explain;
 mod fetch;
 mod fill;
 mod flight;
+mod inbound;
 mod l1;
 mod l2;
 mod miss;
@@ -30,7 +31,8 @@ use tokio_util::task::TaskTracker;
 pub use self::{
     answer::{Answer, Problem},
     endpoint::{Endpoint, Target},
-    site::{Caller, Site},
+    inbound::{Caller, Inbound},
+    site::Site,
 };
 use self::{collect::Budget, entry::Entry, flight::Flights, l1::L1, l2::L2};
 use crate::{

@@ -1,11 +1,9 @@
 //! Requests that go to the origin and back without touching the tiers.
 
-use http::{Request, request::Parts};
-
-use super::{Answer, Caller, Endpoint, Problem};
+use super::{Answer, Endpoint, Inbound, Problem};
 use crate::{
     guard::filter::Verdict,
-    origin::{Body, Priority},
+    origin::Priority,
     policy::{
         id::Id,
         key,
@@ -17,9 +15,7 @@ use crate::{
 impl Endpoint {
     pub(super) async fn pass(
         &self,
-        mut head: Parts,
-        body: Body,
-        caller: Caller,
+        request: &mut Inbound,
         reason: Reason,
         admitted: Option<(Id, Verdict)>,
     ) -> Result<Answer, Problem> {
@@ -29,11 +25,9 @@ impl Endpoint {
             Reason::CacheOff | Reason::Method | Reason::Upgrade | Reason::DotSegments
         );
         if self.route.credentials == Credentials::Strip && is_routes_read && !self.route.shadow {
-            key::clean(&self.route, &mut head);
+            key::clean(&self.route, &mut request.head);
         }
-        caller.peer.add_forwarded_headers(&mut head.headers);
-        let response =
-            self.origin.send(&self.lane, Priority::User, Request::from_parts(head, body)).await?;
+        let response = self.origin.send(&self.lane, Priority::User, request.forward()).await?;
         self.observe(admitted, response.status());
         Ok(Answer::unstored(response, Outcome::Bypass, reason))
     }

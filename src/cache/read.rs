@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::{Method, request::Parts};
 
 use super::{
-    Answer, Caller, Entry, Problem, Site, Target, fill::Fill, flight::Seat, respond::Served,
+    Answer, Caller, Entry, Inbound, Problem, Site, Target, fill::Fill, flight::Seat,
+    respond::Served,
 };
 use crate::{
     guard::filter::Verdict,
@@ -28,8 +29,8 @@ pub struct Read<'a, 't> {
     pub site: &'a Site,
     pub target: &'a Target<'t>,
     pub caller: Caller,
-    pub head: Parts,
-    pub body: Bytes,
+    pub head: &'a Parts,
+    pub body: &'a Bytes,
     pub is_graphql: bool,
     pub key: Key,
     /// Where this request's variant is stored.
@@ -48,50 +49,34 @@ pub enum Decision {
 }
 
 impl Site {
+    /// The request's body is empty, or held in memory.
     pub(super) async fn read(
         &self,
         target: &Target<'_>,
-        head: Parts,
-        body: Bytes,
+        request: &mut Inbound,
         is_graphql: bool,
-        caller: Caller,
     ) -> Result<Answer, Problem> {
-        let mut read = Read {
-            site: self,
-            target,
-            caller,
-            head,
-            body,
-            is_graphql,
-            key: Key(0),
-            slot: Key(0),
-            audience: Audience::Nobody,
-            admitted: None,
-        };
-        if let Some(audit) = target.endpoint.audit.as_ref().filter(|_| target.endpoint.route.shadow)
-        {
-            return Box::pin(read.shadow(audit)).await;
+        let endpoint = target.endpoint;
+        if let Some(audit) = endpoint.audit.as_ref().filter(|_| endpoint.route.shadow) {
+            return Box::pin(self.shadow(target, request, is_graphql, audit)).await;
         }
+        let mut read = Read::new(self, target, request, is_graphql);
         match read.decide().await.inspect(|decision| read.note(decision))? {
-            Decision::Serve(served) => Ok(served.answer(&self.cache, read.head).await),
+            Decision::Serve(served) => Ok(served.answer(&self.cache, &mut request.head).await),
             Decision::Relay(answer) => Ok(*answer),
             Decision::Bypass(reason) => {
-                let admitted =
-                    read.admitted.map_or_else(|| target.admit(caller), |known| Ok(Some(known)))?;
-                Box::pin(target.endpoint.pass(
-                    read.head,
-                    Body::Held(read.body),
-                    caller,
-                    reason,
-                    admitted,
-                ))
-                .await
+                let admitted = if read.admitted.is_some() {
+                    read.admitted
+                } else {
+                    target.admit(read.caller)?
+                };
+                Box::pin(endpoint.pass(request, reason, admitted)).await
             }
         }
     }
 }
 
-impl Read<'_, '_> {
+impl<'a, 't> Read<'a, 't> {
     async fn decide(&mut self) -> Result<Decision, Problem> {
         if let Some(reason) = self.bypass_reason().await {
             return Ok(Decision::Bypass(reason));
@@ -111,6 +96,28 @@ impl Read<'_, '_> {
         Ok(Decision::Bypass(Reason::Variants))
     }
 
+    pub(super) fn new(
+        site: &'a Site,
+        target: &'a Target<'t>,
+        request: &'a Inbound,
+        is_graphql: bool,
+    ) -> Self {
+        static NO_BODY: Bytes = Bytes::new();
+        let Inbound { head, body, caller } = request;
+        Self {
+            site,
+            target,
+            caller: *caller,
+            head,
+            body: if let Body::Held(bytes) = body { bytes } else { &NO_BODY },
+            is_graphql,
+            key: Key(0),
+            slot: Key(0),
+            audience: Audience::Nobody,
+            admitted: None,
+        }
+    }
+
     /// Finds the request's key, and whether it may use the cache at all.
     pub(super) async fn bypass_reason(&mut self) -> Option<Reason> {
         let (site, endpoint, arrived) = (self.site, self.target.endpoint, self.caller.arrived);
@@ -119,7 +126,7 @@ impl Read<'_, '_> {
             return Some(endpoint.reason_for_nobody());
         }
         if self.audience == Audience::Members
-            && Box::pin(site.user(&endpoint.route, &self.head, self.caller)).await.is_none()
+            && Box::pin(site.user(&endpoint.route, self.head, self.caller)).await.is_none()
         {
             return Some(Reason::Unauthenticated);
         }
@@ -140,10 +147,10 @@ impl Read<'_, '_> {
     }
 
     fn identify(&mut self) {
-        let keyed = Keyed::of(&self.target.endpoint.route, &self.head);
+        let keyed = Keyed::of(&self.target.endpoint.route, self.head);
         self.audience = keyed.audience();
         if self.audience != Audience::Nobody {
-            self.key = keyed.key(&self.body);
+            self.key = keyed.key(self.body);
             self.slot = self.key;
         }
     }
@@ -164,7 +171,7 @@ impl Read<'_, '_> {
 
     /// Says whether the entry is this request's variant. If not, moves to the slot of the one that is.
     pub(super) fn follow_vary(&mut self, entry: &Entry) -> Result<bool, Reason> {
-        let Some(variant) = self.target.endpoint.other_variant(entry, &self.head, self.caller.peer)
+        let Some(variant) = self.target.endpoint.other_variant(entry, self.head, self.caller.peer)
         else {
             return Ok(true);
         };
@@ -173,7 +180,7 @@ impl Read<'_, '_> {
     }
 
     pub(super) fn fits(&self, entry: &Entry) -> bool {
-        self.target.endpoint.fits(entry, &self.head, self.caller.peer, self.audience)
+        self.target.endpoint.fits(entry, self.head, self.caller.peer, self.audience)
     }
 
     /// Serves an entry that needs no wait for the origin, and starts its refresh if it is due one.

@@ -32,7 +32,7 @@ pub struct Served {
 }
 
 impl Served {
-    pub async fn answer(self, cache: &Cache, request: Parts) -> Answer {
+    pub async fn answer(self, cache: &Cache, request: &mut Parts) -> Answer {
         let Self { entry, outcome, reason, now } = self;
         // Ranges count the plain body's bytes.
         let may_compress = entry.traits.compressible && !request.headers.contains_key(RANGE);
@@ -63,14 +63,14 @@ async fn compress(cache: &Cache, entry: &Arc<Entry>, coding: Coding) -> Option<(
 
 fn respond(
     entry: &Entry,
-    request: Parts,
+    request: &mut Parts,
     copy: Option<(Coding, Bytes)>,
     now: Millis,
 ) -> Response<Body> {
-    let Parts { method, mut headers, .. } = request;
+    let (method, mut headers) = (&request.method, std::mem::take(&mut request.headers));
     let selection = match entry.status {
         StatusCode::OK
-            if matches!(method, Method::GET | Method::HEAD)
+            if matches!(*method, Method::GET | Method::HEAD)
                 && conditions::is_conditional(&headers) =>
         {
             conditions::select(&headers, |name| entry.header(name), entry.body.len())

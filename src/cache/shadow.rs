@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Method, Response, StatusCode, request::Parts, response};
+use http::{Method, Response, StatusCode, response};
 
 use super::{
-    Answer, Caller, Endpoint, Entry, Problem, Site, audit::Audit, collect::Collected,
+    Answer, Endpoint, Entry, Inbound, Problem, Site, Target, audit::Audit, collect::Collected,
     compress::decoded, fetch::Departure, fill::Fill, read::Read,
 };
 use crate::{
@@ -36,26 +36,27 @@ impl Site {
     pub(super) async fn wave_through(
         self: &Arc<Self>,
         endpoint: &Arc<Endpoint>,
-        head: Parts,
-        body: Body,
-        caller: Caller,
+        request: &mut Inbound,
     ) -> Result<Answer, Problem> {
         endpoint.audit.iter().for_each(|audit| audit.would(Outcome::Refused));
-        match head.method.is_safe() {
-            true => endpoint.pass(head, body, caller, Reason::Shadow, None).await,
-            false => self.write(endpoint, head, body, caller).await,
+        match request.head.method.is_safe() {
+            true => endpoint.pass(request, Reason::Shadow, None).await,
+            false => self.write(endpoint, request).await,
         }
     }
-}
 
-impl Read<'_, '_> {
-    pub(super) async fn shadow(mut self, audit: &Arc<Audit>) -> Result<Answer, Problem> {
-        let (cache, endpoint) = (&self.site.cache, self.target.endpoint);
-        let notes = self.take_notes(audit).await.map_err(|outcome| audit.would(outcome));
-        let is_head = self.head.method == Method::HEAD;
-        let mut answer = endpoint
-            .pass(self.head, Body::Held(self.body), self.caller, Reason::Shadow, self.admitted)
-            .await;
+    pub(super) async fn shadow(
+        &self,
+        target: &Target<'_>,
+        request: &mut Inbound,
+        is_graphql: bool,
+        audit: &Arc<Audit>,
+    ) -> Result<Answer, Problem> {
+        let (cache, endpoint) = (&self.cache, target.endpoint);
+        let mut read = Read::new(self, target, request, is_graphql);
+        let notes = read.take_notes(audit).await.map_err(|outcome| audit.would(outcome));
+        let (is_head, admitted) = (read.head.method == Method::HEAD, read.admitted);
+        let mut answer = endpoint.pass(request, Reason::Shadow, admitted).await;
         let Ok(notes) = notes else { return answer };
 
         let mut copy = None;
@@ -78,7 +79,9 @@ impl Read<'_, '_> {
         tokio::spawn(notes.complete(copy));
         answer
     }
+}
 
+impl Read<'_, '_> {
     /// Err is the outcome of a request that the cache would have had no part in.
     async fn take_notes(&mut self, audit: &Arc<Audit>) -> Result<Notes, Outcome> {
         let cache = &self.site.cache;

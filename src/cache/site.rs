@@ -1,13 +1,14 @@
 //! One configuration at work. It routes a request, applies the guards, and sorts reads from writes.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{Method, Request, StatusCode, header::UPGRADE, request::Parts};
+use http::{Method, StatusCode, header::UPGRADE, request::Parts};
 use hyper::body::Body as _;
 use ipnet::IpNet;
 
-use super::{Answer, Cache, Endpoint, Problem, Target, audit::Report, collect::Collected};
+use super::{
+    Answer, Cache, Caller, Endpoint, Inbound, Problem, Target, audit::Report, collect::Collected,
+};
 use crate::{
     config::Config,
     guard::{
@@ -17,7 +18,6 @@ use crate::{
     },
     origin::{Body, Origin},
     policy::{
-        client::Peer,
         digest::Digest,
         graphql::{self, Posted},
         key::Keyed,
@@ -31,12 +31,6 @@ use crate::{
 
 /// A larger POST is passed on as a write.
 const MAX_KEYED_BODY: usize = 256 << 10;
-
-#[derive(Clone, Copy)]
-pub struct Caller {
-    pub peer: Peer,
-    pub arrived: Instant,
-}
 
 pub struct Site {
     pub config: Config,
@@ -111,32 +105,29 @@ impl Site {
     pub async fn answer(
         self: &Arc<Self>,
         target: &Target<'_>,
-        request: Request<Body>,
-        caller: Caller,
+        request: &mut Inbound,
     ) -> Result<Answer, Problem> {
-        let (head, body) = request.into_parts();
-        let route = &target.endpoint.route;
-        match self.guard(target, &head, caller).await {
-            Err(problem) if route.shadow && problem.reason != Reason::Internal => {
-                return Box::pin(self.wave_through(target.endpoint, head, body, caller)).await;
+        let (endpoint, head) = (target.endpoint, &request.head);
+        match self.guard(target, head, request.caller).await {
+            Err(problem) if endpoint.route.shadow && problem.reason != Reason::Internal => {
+                return Box::pin(self.wave_through(endpoint, request)).await;
             }
             guarded => guarded?,
         }
         let reads = matches!(head.method, Method::GET | Method::HEAD);
-        let reason = match self.bypass_reason(target, &head) {
-            _ if !reads && route.cache_methods.contains(&head.method) => {
-                return Box::pin(self.query(target, head, body, caller)).await;
+        let caches = |method| endpoint.route.cache_methods.contains(method);
+        let reason = match self.bypass_reason(target, head) {
+            _ if !reads && caches(&head.method) => {
+                return Box::pin(self.query(target, request)).await;
             }
-            _ if !head.method.is_safe() => {
-                return Box::pin(self.write(target.endpoint, head, body, caller)).await;
-            }
+            _ if !head.method.is_safe() => return Box::pin(self.write(endpoint, request)).await,
             Some(reason) => reason,
-            None if !reads || !route.cache_methods.contains(&Method::GET) => Reason::Method,
-            None if !body.is_end_stream() => Reason::RequestBody,
-            None => return self.read(target, head, Bytes::new(), false, caller).await,
+            None if !reads || !caches(&Method::GET) => Reason::Method,
+            None if !request.body.is_end_stream() => Reason::RequestBody,
+            None => return self.read(target, request, false).await,
         };
-        let admitted = if reads { target.admit(caller)? } else { None };
-        Box::pin(target.endpoint.pass(head, body, caller, reason, admitted)).await
+        let admitted = if reads { target.admit(request.caller)? } else { None };
+        Box::pin(endpoint.pass(request, reason, admitted)).await
     }
 
     /// What turns a request away whatever the cache holds.
@@ -185,31 +176,26 @@ impl Site {
     async fn query(
         self: &Arc<Self>,
         target: &Target<'_>,
-        head: Parts,
-        body: Body,
-        caller: Caller,
+        request: &mut Inbound,
     ) -> Result<Answer, Problem> {
         let patience = self.config.server.stall_timeout.0;
-        let body = match self.cache.budget.collect(body, MAX_KEYED_BODY, patience).await {
-            Collected::Whole(bytes) => bytes,
-            Collected::Unfinished(body, _) => {
-                return self.write(target.endpoint, head, body, caller).await;
-            }
-            Collected::Broken(_) => {
-                return Err(Problem::bad_request("the request's body was cut short"));
-            }
-        };
-        match (graphql::classify(&head, &body), self.bypass_reason(target, &head)) {
-            (Posted::Write, _) => self.write(target.endpoint, head, Body::Held(body), caller).await,
+        let posted;
+        (posted, request.body) =
+            match self.cache.budget.collect(request.take_body(), MAX_KEYED_BODY, patience).await {
+                Collected::Whole(bytes) => {
+                    (graphql::classify(&request.head, &bytes), Body::Held(bytes))
+                }
+                Collected::Unfinished(body, _) => (Posted::Write, body),
+                Collected::Broken(_) => {
+                    return Err(Problem::bad_request("the request's body was cut short"));
+                }
+            };
+        match (posted, self.bypass_reason(target, &request.head)) {
+            (Posted::Write, _) => self.write(target.endpoint, request).await,
             (_, Some(reason)) => {
-                target
-                    .endpoint
-                    .pass(head, Body::Held(body), caller, reason, target.admit(caller)?)
-                    .await
+                target.endpoint.pass(request, reason, target.admit(request.caller)?).await
             }
-            (posted, None) => {
-                self.read(target, head, body, posted == Posted::Queries, caller).await
-            }
+            (_, None) => self.read(target, request, posted == Posted::Queries).await,
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Request, Response, request::Parts};
+use http::Response;
 
-use super::{Answer, Caller, Endpoint, Problem, Site, collect::Collected, compress::decoded};
+use super::{Answer, Endpoint, Inbound, Problem, Site, collect::Collected, compress::decoded};
 use crate::{
     origin::{Body, OriginError, Priority},
     policy::{
@@ -25,19 +25,12 @@ impl Site {
     pub(super) async fn write(
         self: &Arc<Self>,
         endpoint: &Arc<Endpoint>,
-        mut head: Parts,
-        body: Body,
-        caller: Caller,
+        request: &mut Inbound,
     ) -> Result<Answer, Problem> {
         let (site, endpoint) = (self.clone(), endpoint.clone());
-        let write = Write::of(&self.config.routes, &head);
-        caller.peer.add_forwarded_headers(&mut head.headers);
+        let (write, request) = (Write::of(&self.config.routes, &request.head), request.forward());
         let task = self.cache.writes.spawn(async move {
-            match endpoint
-                .origin
-                .send(&endpoint.lane, Priority::User, Request::from_parts(head, body))
-                .await
-            {
+            match endpoint.origin.send(&endpoint.lane, Priority::User, request).await {
                 Ok(response) => Ok(site.answered(&write, response, endpoint.max_entry).await),
                 Err(error) => {
                     if matches!(error, OriginError::BadRequestBody) {

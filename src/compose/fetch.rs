@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{Assembled, Composer, failure, unfilled};
 use crate::{
+    cache::Inbound,
     cache::Problem,
     origin::Body,
     policy::{
@@ -30,8 +31,7 @@ impl Composer<'_> {
                 .assemble(inner, &target, &head)
                 .await;
         }
-        let request = Request::from_parts(head, Body::empty());
-        let answer = self.site.answer(&target, request, self.caller).await?;
+        let answer = self.site.answer(&target, &mut Inbound::new(head, self.caller)).await?;
         let json = json_of(answer.response, self.site.config.l1.max_entry.0 as usize).await?;
         Ok(Assembled { json, fell_back: Vec::new() })
     }

@@ -61,7 +61,7 @@ pub fn role(route: &Route, name: &HeaderName) -> Role {
 pub fn fixed_role(name: &str) -> Option<Role> {
     Some(match name {
         // Host is keyed by itself, and the others frame the message.
-        "host" | "content-length" | "transfer-encoding" | "te" => Role::Neutral,
+        "host" | "connection" | "content-length" | "transfer-encoding" | "te" => Role::Neutral,
         "accept-encoding"
         | "cache-control"
         | "pragma"

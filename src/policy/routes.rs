@@ -18,6 +18,8 @@ pub struct Routes {
     routers: Vec<Router<usize>>,
     /// Indexes of `routes`, the most specific first.
     by_rank: Vec<usize>,
+    /// Indexes of the routes that have a `limit`.
+    with_limit: Vec<usize>,
     internal: Vec<Pattern>,
 }
 
@@ -38,6 +40,7 @@ impl Routes {
         let mut by_rank: Vec<_> = (0..routes.len()).collect();
         by_rank.sort_by_cached_key(|index| routes[*index].pattern.rank());
         Ok(Self {
+            with_limit: (0..routes.len()).filter(|index| routes[*index].limit.is_some()).collect(),
             routes: routes.into_iter().map(Arc::new).collect(),
             routers,
             by_rank,
@@ -95,8 +98,9 @@ impl Routes {
     /// The routes whose `limit` a request counts against.
     pub fn limited(&self, path: &str, own: Option<usize>) -> impl Iterator<Item = &Route> {
         let loose = path::loose(path);
-        let lenient =
-            self.by_rank.iter().copied().find(|index| self.routes[*index].pattern.matches(&loose));
+        let matches = |index: &usize| self.routes[*index].pattern.matches(&loose);
+        let is_limited = self.with_limit.iter().any(matches);
+        let lenient = is_limited.then(|| self.by_rank.iter().copied().find(matches)).flatten();
         let indexes = own.into_iter().chain(lenient.filter(|index| Some(*index) != own));
         indexes.map(|index| &*self.routes[index]).filter(|route| route.limit.is_some())
     }

@@ -7,18 +7,18 @@ use std::{
 };
 
 use http::{
-    Method, Request, Response, StatusCode,
+    Method, Response, StatusCode,
     header::{AUTHORIZATION, HOST, ORIGIN},
     request::Parts,
     uri::Authority,
 };
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use serde::de::DeserializeOwned;
 
 use super::{Listener, State, connections::Line, inspect, layers, listener::Port, problem, purge};
 use crate::{
-    cache::{Caller, Problem},
+    cache::{Inbound, Problem},
     config::units::Secret,
     origin::Body,
     policy::{headers, outcome::Reason, path},
@@ -41,19 +41,21 @@ impl Port for Admin {
         None
     }
 
-    async fn respond(&self, request: Request<Incoming>, _: Caller, _: &Line) -> Response<Body> {
-        let (head, body) = request.into_parts();
-        Box::pin(self.route(head, body)).await.unwrap_or_else(|problem| problem::render(&problem))
+    async fn respond(&self, request: &mut Inbound, _: &Line) -> Response<Body> {
+        let body = request.take_body();
+        Box::pin(self.route(&request.head, body))
+            .await
+            .unwrap_or_else(|problem| problem::render(&problem))
     }
 }
 
 impl Admin {
-    async fn route(&self, head: Parts, body: Incoming) -> Reply {
+    async fn route(&self, head: &Parts, body: Body) -> Reply {
         let site = self.state.site.load_full();
         let decoded: Vec<_> = head.uri.path().split('/').skip(1).map(path::decoded).collect();
         let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
         if segments.first() == Some(&"v1") {
-            self.authorise(&head, site.config.admin.token.as_ref())?;
+            self.authorise(head, site.config.admin.token.as_ref())?;
         }
         let text =
             |text: &'static str| Ok(problem::own_response(StatusCode::OK, "text/plain", text));
@@ -82,9 +84,9 @@ impl Admin {
             ("GET", ["v1", "top"]) => inspect::top(&self.state, &site),
             ("POST", ["v1", "explain"]) => inspect::explain(&site, read_json(body).await?).await,
             ("POST", ["v1", "warm"]) => inspect::warm(&site, read_json(body).await?).await,
-            (_, ["v1", "batch"]) => layers::batch(&self.state.layers, &head, body).await,
+            (_, ["v1", "batch"]) => layers::batch(&self.state.layers, head, body).await,
             (_, ["v1", "counters" | "sets" | "lists", ..]) => {
-                layers::route(&self.state.layers, &head, body).await
+                layers::route(&self.state.layers, head, body).await
             }
             ("POST", ["v1", "purge"]) => {
                 purge::purge(&site, &self.state.schedule, read_json(body).await?).await
@@ -149,7 +151,7 @@ pub fn refusal(status: StatusCode, detail: impl ToString) -> Problem {
     Problem::new(status, Reason::BadRequest, detail.to_string())
 }
 
-pub async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, Problem> {
+pub async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Problem> {
     let too_large = || refusal(StatusCode::PAYLOAD_TOO_LARGE, "a body may have at most 1 MiB");
     if body.size_hint().lower() > MAX_BODY as u64 {
         return Err(too_large());

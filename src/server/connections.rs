@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -22,12 +22,22 @@ pub struct Line {
     last_request: AtomicU64,
     /// A head on it had two ways to tell its body's length.
     pub ambiguous: AtomicBool,
+    /// Requests whose answers haven't been handed over in full.
+    pub requests: AtomicUsize,
+    /// Bytes are waiting for the client to take them.
+    pub is_writing: AtomicBool,
+    /// Set by each write.
+    pub has_written: AtomicBool,
 }
 
 impl Line {
     pub fn used(&self, at: Instant) {
         self.last_request
             .store(at.saturating_duration_since(self.opened).as_millis() as u64 + 1, Relaxed);
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.requests.load(Relaxed) > 0 || self.is_writing.load(Relaxed)
     }
 
     pub fn was_used(&self) -> bool {
@@ -88,6 +98,9 @@ impl Connections {
             opened: Instant::now(),
             last_request: 0.into(),
             ambiguous: false.into(),
+            requests: 0.into(),
+            is_writing: false.into(),
+            has_written: false.into(),
         });
         let (id, (close, closing)) = (self.next.fetch_add(1, Relaxed), oneshot::channel());
         self.open.lock().insert(id, (line.clone(), close));
@@ -96,6 +109,7 @@ impl Connections {
 
     pub fn close_idle(&self, least: Duration, most: usize) {
         let (mut open, now) = (self.open.lock(), Instant::now());
+        open.values().filter(|(line, _)| line.is_busy()).for_each(|(line, _)| line.used(now));
         let mut idle: Vec<_> = open
             .iter()
             .map(|(id, (line, _))| (line.idle_since(), *id))

@@ -6,7 +6,7 @@ mod snapshot;
 use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
-use http::{Method, Request, StatusCode};
+use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -15,8 +15,7 @@ pub use self::{
 };
 use super::{State, admin::Reply, problem};
 use crate::{
-    cache::{Problem, Site, traffic::Rehearsal},
-    origin::Body,
+    cache::{Inbound, Problem, Site, traffic::Rehearsal},
     policy::{
         outcome::{Outcome, Reason},
         path,
@@ -71,8 +70,8 @@ pub async fn warm(site: &Arc<Site>, asked: Asked) -> Reply {
         None if request.is_a_guess => None,
         None => {
             request.head.extensions.insert(Rehearsal);
-            let sent = Request::from_parts(request.head, Body::empty());
-            let (status, outcome, reason) = match site.answer(&target, sent, request.caller).await {
+            let mut sent = Inbound::new(request.head, request.caller);
+            let (status, outcome, reason) = match site.answer(&target, &mut sent).await {
                 Ok(answer) => {
                     warmed.stored = answer.ttl.is_some();
                     (answer.response.status(), answer.outcome, answer.reason)

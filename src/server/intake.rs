@@ -1,13 +1,10 @@
 //! Refuses malformed requests, and brings the rest into one form whatever their HTTP version.
 
-use http::{
-    HeaderValue, Method, Request, StatusCode, Uri, Version,
-    header::{HOST, TRANSFER_ENCODING},
-};
+use http::{HeaderValue, Method, StatusCode, Uri, Version, header::HOST, request::Parts};
 
 use crate::{
     cache::Problem,
-    origin::{Body, strip_hop_by_hop},
+    origin::strip_hop_by_hop,
     policy::{coding, outcome::Reason},
 };
 
@@ -15,8 +12,8 @@ pub const MAX_HEAD: usize = 64 << 10;
 const MAX_URL: usize = 16 << 10;
 
 /// `is_ambiguous` if a head on its connection had two ways to tell its body's length.
-pub fn admit(request: &mut Request<Body>, is_ambiguous: bool) -> Result<(), Problem> {
-    let target = request.uri().path_and_query().map_or("", |target| target.as_str());
+pub fn admit(request: &mut Parts, is_ambiguous: bool) -> Result<(), Problem> {
+    let target = request.uri.path_and_query().map_or("", |target| target.as_str());
     if target.len() > MAX_URL {
         return Err(Problem::new(
             StatusCode::URI_TOO_LONG,
@@ -24,22 +21,22 @@ pub fn admit(request: &mut Request<Body>, is_ambiguous: bool) -> Result<(), Prob
             "a URL may have at most 16 KiB",
         ));
     }
-    if request.method() == Method::CONNECT {
+    if request.method == Method::CONNECT {
         return Err(Problem::new(
             StatusCode::METHOD_NOT_ALLOWED,
             Reason::BadRequest,
             "Seawall is no forward proxy",
         ));
     }
-    if !request.uri().path().starts_with('/')
-        && (request.method() != Method::OPTIONS || target != "*")
+    if !request.uri.path().starts_with('/') && (request.method != Method::OPTIONS || target != "*")
     {
         return Err(Problem::bad_request("the target must be a path"));
     }
 
     let (mut hosts, mut codings, mut has_conditions, mut is_forged) = (0, 0, false, false);
     let mut size = target.len();
-    for (name, value) in request.headers() {
+    let mut has_hops = false;
+    for (name, value) in &request.headers {
         size += name.as_str().len() + value.len();
         match name.as_str() {
             "host" => hosts += 1,
@@ -47,6 +44,9 @@ pub fn admit(request: &mut Request<Body>, is_ambiguous: bool) -> Result<(), Prob
                 codings += 1
             }
             "transfer-encoding" => codings += 2,
+            "connection" if value.as_bytes().eq_ignore_ascii_case(b"keep-alive") => {}
+            "connection" | "keep-alive" | "upgrade" | "te" => has_hops = true,
+            name if name.starts_with("proxy-") => has_hops = true,
             "if-match" | "if-none-match" => has_conditions = true,
             // CGI and its heirs read both as the same header.
             "seawall-internal" | "seawall_internal" => is_forged = true,
@@ -70,30 +70,29 @@ pub fn admit(request: &mut Request<Body>, is_ambiguous: bool) -> Result<(), Prob
         return Err(Problem::bad_request("a request may have only one Host"));
     }
     if is_forged {
-        request.headers_mut().remove("seawall-internal");
-        request.headers_mut().remove("seawall_internal");
+        request.headers.remove("seawall-internal");
+        request.headers.remove("seawall_internal");
     }
     if has_conditions {
-        coding::unmark_conditions(request.headers_mut());
+        coding::unmark_conditions(&mut request.headers);
     }
-    if codings == 1 {
-        request.headers_mut().remove(TRANSFER_ENCODING);
+    // Otherwise there is nothing that a key could depend on, and the origin's client strips the rest.
+    if has_hops || codings == 1 {
+        strip_hop_by_hop(&mut request.headers);
     }
-    strip_hop_by_hop(request.headers_mut());
     settle_host(request)
 }
 
 /// Leaves one Host, which both the key and the origin go by, and a target that is only a path.
-fn settle_host(request: &mut Request<Body>) -> Result<(), Problem> {
-    if let Some(authority) = request.uri().authority() {
+fn settle_host(request: &mut Parts) -> Result<(), Problem> {
+    if let Some(authority) = request.uri.authority() {
         let named = HeaderValue::from_str(authority.as_str())
             .map_err(|_| Problem::bad_request("the host is malformed"))?;
-        let sent = request.headers_mut().insert(HOST, named.clone());
+        let sent = request.headers.insert(HOST, named.clone());
         if sent.is_some_and(|sent| !sent.as_bytes().eq_ignore_ascii_case(named.as_bytes())) {
             return Err(Problem::bad_request("Host contradicts the target"));
         }
-        *request.uri_mut() =
-            request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        request.uri = request.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
     }
     let is_host = |host: &[u8]| {
         !host.is_empty()
@@ -102,12 +101,12 @@ fn settle_host(request: &mut Request<Body>) -> Result<(), Problem> {
                     || matches!(byte, b'.' | b':' | b'-' | b'_' | b'[' | b']' | b'~' | b'%')
             })
     };
-    match request.headers().get(HOST) {
+    match request.headers.get(HOST) {
         Some(host) if is_host(host.as_bytes()) => Ok(()),
         Some(_) => Err(Problem::bad_request("the host is malformed")),
         // HTTP/1.0 has no Host, and load balancers' health checks still speak it.
-        None if request.version() == Version::HTTP_10 => {
-            request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
+        None if request.version == Version::HTTP_10 => {
+            request.headers.insert(HOST, HeaderValue::from_static("localhost"));
             Ok(())
         }
         None => Err(Problem::bad_request("a request needs a Host")),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use http::{Method, StatusCode, request::Parts};
-use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +14,7 @@ use crate::{
     cache::Problem,
     config::layers::{DEFAULT_LIMIT, Kind, MAX_LIMIT},
     layers::{self, Cursor, Layer, Layers, Name, Push, Query, Question, Score, Scoring},
+    origin::Body,
 };
 
 const MAX_BATCH: usize = 256;
@@ -52,7 +52,7 @@ struct Address<'t> {
     query: &'t str,
 }
 
-pub async fn route(layers: &Layers, head: &Parts, body: Incoming) -> Reply {
+pub async fn route(layers: &Layers, head: &Parts, body: Body) -> Reply {
     let address = Address::parse(layers, head.uri.path_and_query().map_or("", |url| url.as_str()))?;
     if matches!(head.method, Method::GET | Method::HEAD) {
         return ok(address.query()?.answer().await?);
@@ -72,7 +72,7 @@ pub async fn route(layers: &Layers, head: &Parts, body: Incoming) -> Reply {
     }
 }
 
-pub async fn batch(layers: &Layers, head: &Parts, body: Incoming) -> Reply {
+pub async fn batch(layers: &Layers, head: &Parts, body: Body) -> Reply {
     if head.method != Method::POST {
         return Err(wrong_method());
     }

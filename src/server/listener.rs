@@ -4,7 +4,7 @@ use std::{
     convert::Infallible,
     net::SocketAddr,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -25,15 +25,24 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     connections::{Connections, Line, Place},
+    exchange::Exchange,
     intake::MAX_HEAD,
     wire::Wire,
 };
-use crate::{cache::Caller, config::server::Server, origin::Body, policy::client::Peer};
+use crate::{
+    cache::{Caller, Inbound},
+    config::server::Server,
+    origin::Body,
+    policy::client::Peer,
+};
 
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that is asked to close before its first request has this long to send one.
 const LAST_CALL: Duration = Duration::from_millis(100);
+
+/// After that, it is dropped once it has been silent for this long.
+const LAST_WORD: Duration = Duration::from_secs(1);
 
 /// What a port does with its requests.
 pub trait Port: Clone + Send + Sync + 'static {
@@ -41,8 +50,7 @@ pub trait Port: Clone + Send + Sync + 'static {
 
     fn respond(
         &self,
-        request: Request<Incoming>,
-        caller: Caller,
+        request: &mut Inbound,
         line: &Line,
     ) -> impl Future<Output = Response<Body>> + Send;
 }
@@ -73,10 +81,8 @@ impl Listener {
         };
         let socket = listen().with_context(|| format!("can't listen on {address} ({key})"))?;
         let mut http = Builder::new(TokioExecutor::new());
-        http.http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(server.idle_timeout.0)
-            .max_buf_size(MAX_HEAD);
+        // The sweep closes idle connections. hyper's own time-out would set a timer for each request.
+        http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD);
         http.http2()
             .timer(TokioTimer::new())
             .max_header_list_size(MAX_HEAD as u32)
@@ -95,7 +101,7 @@ impl Listener {
 
     pub async fn serve(self: Arc<Self>, socket: TcpListener, port: impl Port) {
         let mut sweeps =
-            tokio::time::interval(self.idle_timeout.div_f32(4.0).max(Duration::from_millis(10)));
+            tokio::time::interval(self.idle_timeout.div_f32(16.0).max(Duration::from_millis(10)));
         loop {
             // In this order, so that the connections already queued are served before the port closes.
             let accepted = tokio::select! {
@@ -139,6 +145,17 @@ impl Listener {
         port: impl Port,
     ) {
         let _ = stream.set_nodelay(true);
+        // A connection that says nothing gets no buffers.
+        tokio::select! {
+            biased;
+            _ = stream.readable() => {}
+            _ = &mut closing => {
+                if timeout(LAST_CALL, stream.readable()).await.is_err() {
+                    return;
+                }
+                closing = oneshot::channel().1;
+            }
+        }
         let tls = port.tls();
         let peer = Peer { ip: peer.ip().to_canonical(), tls: tls.is_some() };
         let Some(tls) = tls else {
@@ -169,12 +186,15 @@ impl Listener {
     {
         let line = place.line.clone();
         let shared = Arc::new((port, line.clone()));
-        let service = service_fn(move |request| {
-            let shared = shared.clone();
+        let service = service_fn(move |request: Request<Incoming>| {
+            let (head, body) = request.into_parts();
+            let caller = Caller { peer, arrived: Instant::now() };
+            let mut request = Inbound { head, body: Body::Incoming(body), caller };
+            let exchange = Exchange::begin(shared.clone(), caller.arrived);
             async move {
-                let ((port, line), arrived) = (&*shared, Instant::now());
-                line.used(arrived);
-                Ok::<_, Infallible>(port.respond(request, Caller { peer, arrived }, line).await)
+                let (port, line) = exchange.parts();
+                let response = port.respond(&mut request, line).await;
+                Ok::<_, Infallible>(response.map(|body| exchange.reply(body)))
             }
         });
         let wire = TokioIo::new(Wire::new(stream, place, self.stall_timeout));
@@ -184,13 +204,15 @@ impl Listener {
             _ = &mut connection => return,
             _ = closing => {}
         }
-        // hyper would wait for the rest of a head that a slow client never sends.
-        if !line.was_used()
-            && (timeout(LAST_CALL, &mut connection).await.is_ok() || !line.was_used())
-        {
+        if !line.was_used() && timeout(LAST_CALL, &mut connection).await.is_ok() {
             return;
         }
         connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+        // hyper would wait for the rest of a head that a slow client never sends.
+        // An HTTP/2 answer that has been handed over may still be trickling out.
+        let silence = if line.was_used() { LAST_WORD } else { LAST_CALL };
+        let is_active = || line.has_written.swap(false, Relaxed) || line.is_busy();
+        line.has_written.store(false, Relaxed);
+        while timeout(silence, &mut connection).await.is_err() && is_active() {}
     }
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod connections;
+mod exchange;
 mod framing;
 pub mod inspect;
 mod intake;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode,
     header::{
         ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
         ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_HEADERS,
@@ -13,7 +13,7 @@ use http::{
 
 use super::problem;
 use crate::{
-    cache::{Answer, Caller, Problem, Site, Target},
+    cache::{Answer, Inbound, Problem, Site, Target},
     compose::{Assembled, Composer},
     layers::Layers,
     origin::Body,
@@ -32,22 +32,21 @@ pub async fn answer(
     layers: &Layers,
     page: &Page,
     target: &Target<'_>,
-    request: Request<Body>,
-    caller: Caller,
+    request: &mut Inbound,
 ) -> Result<Answer, Problem> {
-    let asked = headers::text(request.headers(), ACCESS_CONTROL_REQUEST_METHOD);
-    let is_preflight = request.method() == Method::OPTIONS && matches!(asked, Some("GET" | "HEAD"));
-    if !is_preflight && !matches!(*request.method(), Method::GET | Method::HEAD) {
-        return site.answer(target, request, caller).await;
+    let (head, caller) = (&request.head, request.caller);
+    let asked = headers::text(&head.headers, ACCESS_CONTROL_REQUEST_METHOD);
+    let is_preflight = head.method == Method::OPTIONS && matches!(asked, Some("GET" | "HEAD"));
+    if !is_preflight && !matches!(head.method, Method::GET | Method::HEAD) {
+        return site.answer(target, request).await;
     }
-    let (head, _) = request.into_parts();
     let mut response = if is_preflight {
         let mut response = Response::new(Body::empty());
         *response.status_mut() = StatusCode::NO_CONTENT;
         response
     } else {
         let composer = Composer { site, layers, caller, depth: 0 };
-        respond(composer.assemble(page, target, &head).await?, &head.method)
+        respond(composer.assemble(page, target, head).await?, &head.method)
     };
 
     let sent = response.headers_mut();

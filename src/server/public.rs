@@ -3,18 +3,15 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use http::{
-    HeaderValue, Method, Request, Response, StatusCode, Uri, Version,
+    HeaderValue, Method, Response, StatusCode, Uri, Version,
     header::{CONNECTION, CONTENT_LENGTH, ORIGIN},
 };
-use hyper::{
-    body::{Body as _, Incoming},
-    upgrade::OnUpgrade,
-};
+use hyper::{body::Body as _, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 
 use super::{State, connections::Line, intake, listener::Port, problem, status};
 use crate::{
-    cache::{Answer, Caller, Endpoint},
+    cache::{Answer, Caller, Endpoint, Inbound},
     origin::Body,
     policy::{
         credentials,
@@ -31,16 +28,9 @@ impl Port for Public {
         self.0.tls.load_full()
     }
 
-    async fn respond(
-        &self,
-        request: Request<Incoming>,
-        caller: Caller,
-        line: &Line,
-    ) -> Response<Body> {
-        let site = self.0.site.load();
-        let mut request = request.map(Body::Incoming);
-        let (method, uri, version) =
-            (request.method().clone(), request.uri().clone(), request.version());
+    async fn respond(&self, request: &mut Inbound, line: &Line) -> Response<Body> {
+        let (site, caller, head) = (self.0.site.load(), request.caller, &mut request.head);
+        let (method, uri, version) = (head.method.clone(), head.uri.clone(), head.version);
         let normal = path::normal(uri.path());
         let target = site.target(&normal, uri.query());
         let mut record = Record {
@@ -53,14 +43,14 @@ impl Port for Public {
         };
 
         let sites = &site.config.server.cors_origins;
-        let page = if sites.is_empty() { None } else { request.headers().get(ORIGIN).cloned() };
-        let upgrade = request.extensions_mut().remove::<OnUpgrade>();
-        let answered = match intake::admit(&mut request, line.ambiguous.load(Relaxed)) {
+        let page = if sites.is_empty() { None } else { head.headers.get(ORIGIN).cloned() };
+        let upgrade = head.extensions.remove::<OnUpgrade>();
+        let answered = match intake::admit(head, line.ambiguous.load(Relaxed)) {
             Ok(()) if let Some(parts) = &target.endpoint.route.page => {
                 let layers = &self.0.layers;
-                Box::pin(super::page::answer(&site, layers, parts, &target, request, caller)).await
+                Box::pin(super::page::answer(&site, layers, parts, &target, request)).await
             }
-            Ok(()) => site.answer(&target, request, caller).await,
+            Ok(()) => site.answer(&target, request).await,
             Err(problem) => Err(problem),
         };
         let mut answer = answered.unwrap_or_else(|problem| {

@@ -44,9 +44,12 @@ impl<S> Wire<S> {
         written: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         if written.is_ready() {
-            self.stall = None;
+            if self.stall.take().is_some() {
+                self.place.line.is_writing.store(false, Relaxed);
+            }
             return written;
         }
+        self.place.line.is_writing.store(true, Relaxed);
         let timeout = self.stall_timeout;
         ready!(
             self.stall
@@ -79,6 +82,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.place.line.has_written.store(true, Relaxed);
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.unless_stalled(cx, written)
     }
@@ -88,6 +92,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.place.line.has_written.store(true, Relaxed);
         if parts.iter().map(|part| part.len()).sum::<usize>() > MAX_JOINED {
             let written = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
             return self.unless_stalled(cx, written);
@@ -104,10 +109,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match Pin::new(&mut self.stream).poll_flush(cx) {
-            Poll::Pending => self.unless_stalled(cx, Poll::Pending),
-            flushed => flushed,
-        }
+        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
+        self.unless_stalled(cx, flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

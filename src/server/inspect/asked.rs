@@ -66,8 +66,8 @@ impl Asked {
         *request.method_mut() = self.parsed_method()?;
         *request.uri_mut() = uri;
         *request.headers_mut() = headers;
-        intake::admit(&mut request, false)?;
-        let head = request.into_parts().0;
+        let mut head = request.into_parts().0;
+        intake::admit(&mut head, false)?;
         // Most requests have a value of their own in a header that splits the route.
         let splits = site.cache.traffic.splits(&route).into_iter();
         let splitting = splits.filter(|split| matches!(split.place, Place::Header | Place::Vary));
