@@ -94,3 +94,8 @@ async fn ready_tells_whether_a_sidecar_answers() {
     let addr = nobody.addr().to_string();
     run(binary().arg("ready").env("SEAWALL_ADMIN_LISTEN", &addr)).await.fails().says(&addr);
 }
+
+#[tokio::test]
+async fn the_version_is_the_crates() {
+    seawall(&["--version"]).await.succeeds().says(env!("CARGO_PKG_VERSION"));
+}

@@ -75,10 +75,6 @@ impl Client {
         self.request("PUT", target).body(body)
     }
 
-    pub fn patch(&self, target: &str, body: impl Into<Bytes>) -> Call {
-        self.request("PATCH", target).body(body)
-    }
-
     pub fn post(&self, target: &str, body: impl Into<Bytes>) -> Call {
         self.request("POST", target).body(body)
     }
@@ -204,10 +200,6 @@ impl IntoFuture for Call {
 pub struct Pending(AbortOnDropHandle<Answer>);
 
 impl Pending {
-    pub fn is_answered(&self) -> bool {
-        self.0.is_finished()
-    }
-
     pub fn hang_up(self) {}
 }
 

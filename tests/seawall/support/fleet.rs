@@ -29,7 +29,6 @@ pub struct Plan {
     relayed: bool,
     processes: bool,
     unconnected: bool,
-    env: Vec<(String, String)>,
 }
 
 #[derive(Default, PartialEq)]
@@ -110,7 +109,7 @@ impl Fleet {
     async fn launch(&self, index: usize, toml: &str) -> Sidecar {
         let base = self.settings(index);
         let sidecar = if self.plan.processes {
-            Sidecar::spawned(&base, toml, &self.plan.env).await
+            Sidecar::spawned(&base, toml, &[]).await
         } else {
             Sidecar::hosted(&base, toml, self.clock.clone()).await
         };
@@ -164,12 +163,6 @@ impl Plan {
     /// Runs the binary, for signals and logs, at the price of the injected clock.
     pub fn processes(self) -> Self {
         Self { processes: true, ..self }
-    }
-
-    /// Sets a variable in the processes' environment.
-    pub fn env(mut self, name: &str, value: &str) -> Self {
-        self.env.push((name.to_owned(), value.to_owned()));
-        self
     }
 
     /// Doesn't wait for sidecars to reach Redis.

@@ -10,7 +10,6 @@
 //! reader.await;
 //! fleet[0].get("/shops/1").await.outcome(Miss).body("new");
 //! ```
-#![allow(dead_code, unused_imports)]
 
 mod answer;
 mod client;
@@ -41,7 +40,7 @@ pub use self::{
     command::{Ran, binary, run, seawall},
     fleet::{Fleet, Plan},
     metrics::Metrics,
-    origin::{Feed, Gate, Origin, Reply, Seen},
+    origin::{Origin, Reply, Seen},
     port::Port,
     process::Process,
     redis::RedisServer,

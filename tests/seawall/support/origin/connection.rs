@@ -1,22 +1,19 @@
 //! One connection to the mock origin: hyper speaks, unless a reply wants the bare socket.
 
-use std::{future::pending, io, sync::Arc};
+use std::{convert::Infallible, future::pending, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::stream;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    sync::mpsc,
-};
+use tokio::{io::AsyncWriteExt, net::TcpStream, sync::mpsc};
 
 use super::{Seen, State, reply::Content};
 
-type Body = UnsyncBoxBody<Bytes, io::Error>;
+type Body = UnsyncBoxBody<Bytes, Infallible>;
 
-pub(super) async fn serve(mut socket: impl AsyncRead + AsyncWrite + Unpin, state: Arc<State>) {
+pub(super) async fn serve(mut socket: TcpStream, state: Arc<State>) {
     let connection = {
         let mut load = state.load.lock();
         load.connections += 1;
@@ -45,15 +42,10 @@ async fn respond(
     let (head, body) = request.into_parts();
     let reply = state.answer(Seen::new(head, body.collect().await?.to_bytes(), connection)).await;
     let body = match reply.content {
-        Content::Whole(bytes) => Full::new(bytes).map_err(io::Error::other).boxed_unsync(),
+        Content::Whole(bytes) => Full::new(bytes).boxed_unsync(),
         Content::Fed(frames) => {
-            let frames = frames.lock().take().expect("a streamed reply is sent only once");
-            let frames = stream::unfold(frames, async |mut frames| {
-                let frame = frames.recv().await?;
-                // Lets hyper flush what it has, which it would drop on an error.
-                tokio::task::yield_now().await;
-                Some((frame, frames))
-            });
+            let mut frames = frames.lock().take().expect("a streamed reply is sent only once");
+            let frames = stream::poll_fn(move |cx| frames.poll_recv(cx).map(|frame| frame.map(Ok)));
             StreamBody::new(frames).boxed_unsync()
         }
         Content::Raw(bytes) => {

@@ -14,17 +14,10 @@ use std::{net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    task::JoinSet,
-};
+use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::{
-    gate::Gate,
-    reply::{Feed, Reply},
-    seen::Seen,
-};
+pub use self::{gate::Gate, reply::Reply, seen::Seen};
 use self::{gate::Trap, store::Store};
 use super::{Port, eventually};
 
@@ -91,11 +84,6 @@ impl Origin {
             }
         });
         *self.listener.lock() = Some(AbortOnDropHandle::new(accept));
-    }
-
-    /// Speaks HTTP/1.1 on a connection that the test accepted itself, such as TLS or a Unix socket.
-    pub async fn serve(&self, socket: impl AsyncRead + AsyncWrite + Unpin) {
-        connection::serve(socket, self.state.clone()).await;
     }
 
     /// Answers `pattern` with `reply` from now on.
@@ -176,11 +164,6 @@ impl Origin {
     /// How many connections it has accepted.
     pub fn connections(&self) -> usize {
         self.state.load.lock().connections
-    }
-
-    /// How many requests await their response head now.
-    pub fn in_flight(&self) -> usize {
-        self.state.load.lock().in_flight
     }
 
     /// The most requests that ever awaited their response head at once.

@@ -1,13 +1,13 @@
 //! What the mock origin answers. Text, bytes and JSON convert to a 200, and a number to that status.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hyper::{HeaderMap, StatusCode, body::Frame, header::HeaderName};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-type Piece = io::Result<Frame<Bytes>>;
+type Piece = Frame<Bytes>;
 
 /// Goes out with `x-serial`, the number of its request, which tells one fetch from another.
 #[derive(Clone)]
@@ -99,18 +99,13 @@ pub struct Feed(mpsc::Sender<Piece>);
 impl Feed {
     /// Waits while 16 pieces are unsent. Returns false once the reader has hung up.
     pub async fn send(&self, piece: impl Into<Bytes>) -> bool {
-        self.0.send(Ok(Frame::data(piece.into()))).await.is_ok()
+        self.0.send(Frame::data(piece.into())).await.is_ok()
     }
 
     pub fn end(self) {}
 
     pub async fn end_with(self, trailers: HeaderMap) {
-        self.0.send(Ok(Frame::trailers(trailers))).await.ok();
-    }
-
-    /// Breaks the connection in mid-body.
-    pub async fn cut(self) {
-        self.0.send(Err(io::ErrorKind::ConnectionAborted.into())).await.ok();
+        self.0.send(Frame::trailers(trailers)).await.ok();
     }
 
     /// Waits until the reader has hung up.

@@ -1,7 +1,5 @@
 //! A request as the mock origin received it.
 
-use std::time::Instant;
-
 use bytes::Bytes;
 use hyper::{HeaderMap, Method, http::request::Parts};
 
@@ -17,7 +15,6 @@ pub struct Seen {
     pub serial: usize,
     /// The number of the connection that carried it, from 1.
     pub connection: usize,
-    pub at: Instant,
 }
 
 impl Seen {
@@ -30,7 +27,6 @@ impl Seen {
             body,
             serial: 0,
             connection,
-            at: Instant::now(),
         }
     }
 
