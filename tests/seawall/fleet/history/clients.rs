@@ -13,7 +13,7 @@ use super::{
     judge::GRACE,
     world::{Operation, ROWS, World, is_brief, path},
 };
-use crate::support::{Answer, Outcome, Sidecar, json, millis};
+use crate::support::{Answer, Client, Outcome, json, millis};
 
 const CLIENTS: usize = 12;
 
@@ -89,9 +89,9 @@ async fn client(world: Arc<World>, slot: usize, mut random: Rng, stop: Cancellat
 
 /// Says whether it was answered.
 async fn operate(world: &World, slot: usize, row: usize, action: Action) -> bool {
-    let (life, sidecar) = world.sidecar(slot);
+    let (life, clients) = world.clients(slot);
     let began = world.now();
-    let result = perform(world, &sidecar, &path(row), action).await;
+    let result = perform(world, &clients, &path(row), action).await;
     let (span, write) = (began..world.now(), action.is_write());
     let result = result.map_err(|error| format!("{error:#}"));
     let answered = result.is_ok();
@@ -103,7 +103,7 @@ async fn operate(world: &World, slot: usize, row: usize, action: Action) -> bool
 
 async fn perform(
     world: &World,
-    sidecar: &Sidecar,
+    [sidecar, admin]: &[Client; 2],
     path: &str,
     action: Action,
 ) -> anyhow::Result<(u64, Outcome)> {
@@ -113,7 +113,7 @@ async fn perform(
         Action::Write => sidecar.put(path, ""),
         Action::WriteAndPurge => {
             let version = version_of(&world.database.put(path, "").await)?;
-            let purge = sidecar.admin.request("POST", "/v1/purge").json(json!({ "paths": [path] }));
+            let purge = admin.request("POST", "/v1/purge").json(json!({ "paths": [path] }));
             let answer = purge.attempt().await?;
             anyhow::ensure!(matches!(answer.code, 200 | 202), "{answer:?}");
             return Ok((version, Outcome::Bypass));

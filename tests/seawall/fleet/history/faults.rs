@@ -13,6 +13,8 @@ use super::{
 };
 use crate::support::{RedisServer, eventually, millis};
 
+const RELOADS: &str = "seawall_config_reloads_total";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
 pub enum Fault {
     /// SIGSTOP, then SIGCONT.
@@ -97,8 +99,10 @@ async fn strike_sidecar(world: &World, fault: Fault, random: &mut Rng) {
         sleep(length).await;
         sidecar.process().thaw();
     } else if fault == Fault::Reload {
+        let reloads = sidecar.metric(RELOADS).await;
         sidecar.rewrite(&other_routes(random.u8(..3)));
         sidecar.process().sighup();
+        sidecar.metric_reaches(RELOADS, reloads + 1.0).await;
     } else {
         sidecar.kill();
         sleep(length / 4).await;

@@ -79,7 +79,7 @@ async fn a_short_history_holds_no_old_read() {
 #[tokio::test]
 async fn without_the_writers_wait_the_check_finds_old_reads() {
     let (consistency, faults) = ("eventual".into(), &[Fault::Delay, Fault::Stall]);
-    let check = Check { consistency, faults, operations: 2000, ..Check::default() };
+    let check = Check { consistency, faults, operations: 3000, ..Check::default() };
     let (verdict, _) = check.run().await;
     assert!(!verdict.old.is_empty());
 }

@@ -1,6 +1,7 @@
 //! The processes under test, and the record of all that was done to them.
 
 use std::{
+    collections::HashMap,
     ops::Range,
     sync::Arc,
     time::{Duration, Instant},
@@ -24,6 +25,7 @@ const ROUTES: &str = r#"
     path = "/brief/{id}"
     ttl = "100ms"
     stale = "10s"
+    stale_if_error = "0s"
 "#;
 
 /// The routes after a reload: one has another policy, and one may be new to the fleet.
@@ -86,6 +88,7 @@ pub struct World {
     /// Whether some sidecar is or was just now cut off, so that few reads can be judged.
     pub in_outage: Mutex<bool>,
     sidecars: Mutex<Vec<(Life, Arc<Sidecar>)>>,
+    pools: Mutex<HashMap<(Life, u64), [Client; 2]>>,
     origin: Rows,
     began: Instant,
 }
@@ -101,6 +104,7 @@ impl World {
             history: Mutex::default(),
             in_outage: Mutex::default(),
             sidecars: Mutex::default(),
+            pools: Mutex::default(),
             origin,
             began: Instant::now(),
         };
@@ -123,6 +127,21 @@ impl World {
 
     pub fn sidecar(&self, slot: usize) -> (Life, Arc<Sidecar>) {
         self.sidecars.lock()[slot].clone()
+    }
+
+    /// Clients of a slot's public and admin ports. Like a load balancer, they give connections up
+    /// before the sidecar's idle time-out can close one under a request.
+    pub fn clients(&self, slot: usize) -> (Life, [Client; 2]) {
+        let ((life, sidecar), period) = (self.sidecar(slot), self.now().as_secs() / 20);
+        let mut pools = self.pools.lock();
+        pools.retain(|(_, made_in), _| *made_in == period);
+        let new = || {
+            [
+                Client::new(sidecar.addr()).with("host", "api.test"),
+                Client::new(sidecar.admin.addr()),
+            ]
+        };
+        (life, pools.entry((life, period)).or_insert_with(new).clone())
     }
 
     /// Clients turn to the new process as soon as it listens.
