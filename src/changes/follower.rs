@@ -1,6 +1,10 @@
 //! Takes the lease, publishes what each commit purges, and saves the place behind it.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -32,7 +36,7 @@ pub struct Follower {
 
 #[derive(Default)]
 struct Setbacks {
-    /// Failures of any kind since the reader last caught up.
+    /// Failures of any kind since the reader last moved on or caught up.
     in_a_row: u32,
     /// Where the last attempt began, and how often the stream has failed from there.
     place: Option<Place>,
@@ -42,7 +46,8 @@ struct Setbacks {
 impl Follower {
     pub async fn run(self) {
         let mut setbacks = Setbacks::default();
-        self.fleet.catch_up(std::time::Instant::now()).await;
+        // Until the first sync, a call would only find Redis not yet connected.
+        self.fleet.catch_up(Instant::now()).await;
         loop {
             let pause = match self.bookmark.take_turn().await {
                 // The lease ends with the turn, so a sidecar that fails lets another try.
@@ -63,7 +68,7 @@ impl Follower {
     /// Follows until the lease is lost or something fails. Returns how long to pause.
     async fn take(&self, turn: Turn, setbacks: &mut Setbacks) -> Duration {
         if setbacks.place != turn.place {
-            (setbacks.place, setbacks.from_place) = (turn.place.clone(), 0);
+            *setbacks = Setbacks { place: turn.place.clone(), ..Setbacks::default() };
         }
         let place = turn.place.clone().filter(|_| setbacks.from_place < ATTEMPTS);
         let echoes = Mutex::new(Echoes::new(&self.feed));

@@ -83,13 +83,13 @@ impl<'f> Reader<'f> {
             let schema = Schema::read(&mut session, &feed.tables).await?;
             Ok((session, head, schema))
         });
-        let (session, head, mut schema) = opened.await?;
+        let (session, head, schema) = opened.await?;
         let mut faults = audit::settings(&session);
         let Some(head) = head else {
             return Err(Failure::Server(faults.first().map(Fault::to_string).unwrap_or_default()));
         };
         faults.extend(audit::left_out(&head, feed));
-        faults.append(&mut schema.faults);
+        faults.extend_from_slice(&schema.faults);
 
         let mut impact = Impact::new(&feed.tables);
         let place = saved.filter(|saved| saved.server == head.place.server).unwrap_or_else(|| {
@@ -242,7 +242,10 @@ impl<'f> Reader<'f> {
                 self.prepared.remove(xid);
                 self.in_transaction = false;
             }
-            Statement::Harmless => {}
+            // It may be the grant that was missing.
+            Statement::Harmless => {
+                self.schema_is_old |= !self.in_transaction && !self.schema.faults.is_empty();
+            }
             Statement::Definition => {
                 for watched in self.schema.watched.iter().filter(|it| mentions(sql, &it.name)) {
                     watched.configured.iter().for_each(|at| self.impact.widen(*at, Cause::Schema));
@@ -279,8 +282,9 @@ impl<'f> Reader<'f> {
                 let schema = Schema::read(&mut session, &self.feed.tables).await?;
                 session.connection.disconnect().await.and(Ok(schema))
             })
-            .await?;
-            self.faults.extend(mem::take(&mut self.schema.faults));
+            .await
+            .map_err(|failure| Failure::Stream(failure.to_string()))?;
+            self.faults.extend(self.schema.faults.iter().cloned());
             self.schema_is_old = false;
             self.table_ids.clear();
         }

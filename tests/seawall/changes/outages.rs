@@ -92,9 +92,17 @@ async fn a_lost_place_purges_every_table(database: &mut Database, fleet: &Fleet,
     }
 
     let cached = away(database, fleet, line).await;
-    database.restart(&["--server-id=2"]).await;
+    database.restart(&["--server-id=2", "--max-allowed-packet=128M"]).await;
     assert_eq!(back(database, fleet, line, cached).await, PAGES);
-    assert_eq!(fleet.metric(&wide("position")).await, 5.0 * 3.0);
+
+    // An event that is too large to take mustn't stop the feed for good.
+    let cached = away(database, fleet, line).await;
+    let large = "USE shop; CREATE TABLE large (data LONGBLOB) ENGINE = MyISAM;
+        INSERT INTO large VALUES (REPEAT('x', 65 << 20))";
+    database.sql(large).await;
+    assert_eq!(back(database, fleet, line, cached).await, PAGES);
+    assert_eq!(fleet.metric(&wide("position")).await, 6.0 * 3.0);
+    assert_eq!(purged(database, fleet, &PAGES, UPDATE).await, ITEM_1);
 }
 
 /// Waits until the bookmark is at the binlog's end.

@@ -56,9 +56,13 @@ async fn its_statements_put_everything_right(database: &Database) {
     }
     check(&usual, &[]).await.succeeds().says("can be followed");
 
+    // A follower notices a grant that comes late.
+    database.sql("REVOKE SELECT ON shop.items FROM seawall@'127.0.0.1'").await;
     let fleet = Fleet::without_redis(&usual).await;
     follower(&fleet).await;
-    let update = "UPDATE items SET stock = 1 WHERE id = 1";
+    let update = "UPDATE items SET stock = stock + 1 WHERE id = 1";
+    assert_eq!(purged(database, &fleet, &PAGES, update).await, ITEMS);
+    database.sql("GRANT SELECT ON shop.items TO seawall@'127.0.0.1'").await;
     assert_eq!(purged(database, &fleet, &PAGES, update).await, ITEM_1);
 }
 
