@@ -20,7 +20,7 @@ use crate::{
     policy::outcome::Reason,
 };
 
-/// The bytes that all bodies under way may take together.
+/// The bytes that a budget's bodies may take together.
 const BUDGET: usize = 64 << 20;
 
 #[derive(Default)]
@@ -42,6 +42,18 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Counts against the budget for as long as anyone holds it.
+struct Reserved {
+    data: Vec<u8>,
+    _reservation: Reservation,
+}
+
+impl AsRef<[u8]> for Reserved {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
     }
 }
 
@@ -78,7 +90,10 @@ impl Budget {
         let Err(reason) =
             tokio::time::timeout(patience, read).await.unwrap_or(Err(Reason::Streaming))
         else {
-            return Collected::Whole(data.into());
+            return Collected::Whole(Bytes::from_owner(Reserved {
+                data,
+                _reservation: reservation,
+            }));
         };
         let is_broken = matches!(ending, Some(Err(_)));
         let data = (!data.is_empty()).then(|| Ok(Frame::data(data.into())));

@@ -38,6 +38,7 @@ use crate::{
         outcome::Reason,
         storing::{self, Fetched, Terms},
         tag::Tag,
+        withhold::{Withheld, remove_role, withhold},
     },
 };
 
@@ -60,7 +61,7 @@ impl Fill {
     pub(super) async fn fetch(&self, as_asked: bool) -> Attempt {
         let endpoint = &self.endpoint;
         let departure = self.depart();
-        let mut request = self.request(as_asked);
+        let (mut request, withheld) = self.request(as_asked);
         let confirming = self
             .held
             .as_ref()
@@ -76,7 +77,10 @@ impl Fill {
             response = updated(held, response.headers());
         }
         endpoint.observe(self.admitted, response.status());
-        self.take(response, departure, as_asked, confirmed.is_some()).await
+        let (landing, mut own) =
+            self.take(response, departure, as_asked, confirmed.is_some()).await;
+        own.iter_mut().for_each(|response| withheld.shield(response.headers_mut()));
+        (landing, own)
     }
 
     pub(super) fn depart(&self) -> Departure {
@@ -85,11 +89,11 @@ impl Fill {
         Departure { stamp, instant, time: clock.now(), sound: fleet.may_serve(instant) }
     }
 
-    fn request(&self, as_asked: bool) -> Request<Body> {
+    fn request(&self, as_asked: bool) -> (Request<Body>, Withheld) {
         let mut head = self.head.clone();
-        key::clean(&self.endpoint.route, &mut head);
+        let withheld = withhold(&self.endpoint.route, &mut head);
         if !as_asked {
-            key::remove_role(&self.endpoint.route, &mut head.headers, Role::Evaluated);
+            remove_role(&self.endpoint.route, &mut head.headers, Role::Evaluated);
             head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         }
         if head.method == Method::HEAD {
@@ -99,7 +103,7 @@ impl Fill {
         if head.method != Method::GET {
             head.extensions.insert(Repeatable);
         }
-        Request::from_parts(head, Body::Held(self.body.clone()))
+        (Request::from_parts(head, Body::Held(self.body.clone())), withheld)
     }
 
     /// Says whether a 304 would confirm the entry.
@@ -112,8 +116,10 @@ impl Fill {
         {
             return false;
         }
-        // A date has whole seconds, so it can miss the change that caused a soft purge.
-        let date = held.header(LAST_MODIFIED).filter(|_| validity == Validity::Valid);
+        // A date has whole seconds, so it misses a change in the second that it names, or before a soft purge.
+        let seconds = |name| storing::date_seconds(held.header(name)?.to_str().ok()?);
+        let is_settled = !held.traits.has_ttl || seconds(LAST_MODIFIED) < seconds(DATE);
+        let date = held.header(LAST_MODIFIED).filter(|_| validity == Validity::Valid && is_settled);
         let validators = [(IF_NONE_MATCH, held.header(ETAG)), (IF_MODIFIED_SINCE, date)];
         request.extend(
             validators.into_iter().filter_map(|(name, value)| Some((name, value?.clone()))),

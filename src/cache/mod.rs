@@ -5,7 +5,7 @@ pub mod audit;
 mod collect;
 mod compress;
 mod endpoint;
-mod entry;
+pub mod entry;
 pub mod explain;
 mod fetch;
 mod fill;
@@ -60,7 +60,9 @@ pub struct Cache {
     l1: L1,
     l2: Option<Arc<L2>>,
     flights: Flights,
+    /// For answers, and for queries by POST. Slow clients mustn't use up the room for fills.
     budget: Budget,
+    queries: Budget,
     metrics: TierMetrics,
 }
 
@@ -86,6 +88,7 @@ impl Cache {
             }),
             flights: Flights::default(),
             budget: Budget::default(),
+            queries: Budget::default(),
             metrics,
         });
         tokio::spawn(cache.clone().sweep_forever());

@@ -6,9 +6,9 @@ use crate::{
     origin::Priority,
     policy::{
         id::Id,
-        key,
         outcome::{Outcome, Reason},
         route::Credentials,
+        withhold::{Withheld, withhold},
     },
 };
 
@@ -24,10 +24,12 @@ impl Endpoint {
             reason,
             Reason::CacheOff | Reason::Method | Reason::Upgrade | Reason::DotSegments
         );
-        if self.route.credentials == Credentials::Strip && is_routes_read && !self.route.shadow {
-            key::clean(&self.route, &mut request.head);
-        }
-        let response = self.origin.send(&self.lane, Priority::User, request.forward()).await?;
+        let strips =
+            self.route.credentials == Credentials::Strip && is_routes_read && !self.route.shadow;
+        let withheld =
+            if strips { withhold(&self.route, &mut request.head) } else { Withheld::default() };
+        let mut response = self.origin.send(&self.lane, Priority::User, request.forward()).await?;
+        withheld.shield(response.headers_mut());
         self.observe(admitted, response.status());
         Ok(Answer::unstored(response, Outcome::Bypass, reason))
     }

@@ -16,7 +16,7 @@ use crate::{
         filter::Filters,
         limit::Limits,
     },
-    origin::{Body, Origin},
+    origin::{Body, Origin, OriginError},
     policy::{
         digest::Digest,
         graphql::{self, Posted},
@@ -24,7 +24,7 @@ use crate::{
         outcome::Reason,
         params::Values,
         path,
-        route::{LimitBy, Route},
+        route::{Credentials, LimitBy, Route},
     },
     telemetry::requests::RequestMetrics,
 };
@@ -167,6 +167,11 @@ impl Site {
             Some(if is_page { Reason::Composed } else { Reason::CacheOff })
         } else if head.headers.contains_key(UPGRADE) {
             Some(Reason::Upgrade)
+        } else if target.endpoint.route.credentials == Credentials::Authenticated
+            && self.config.routes.readings(head.uri.path(), None).len() > 1
+        {
+            // `/users/Me` has the route `/users/{id}`, and the origin may answer it as `/users/me`.
+            Some(Reason::Spelling)
         } else {
             path::has_dot_segments(head.uri.path()).then_some(Reason::DotSegments)
         }
@@ -181,9 +186,12 @@ impl Site {
         let patience = self.config.server.stall_timeout.0;
         let posted;
         (posted, request.body) =
-            match self.cache.budget.collect(request.take_body(), MAX_KEYED_BODY, patience).await {
+            match self.cache.queries.collect(request.take_body(), MAX_KEYED_BODY, patience).await {
                 Collected::Whole(bytes) => {
                     (graphql::classify(&request.head, &bytes), Body::Held(bytes))
+                }
+                Collected::Unfinished(_, Reason::Buffers) => {
+                    return Err(OriginError::Overloaded.into());
                 }
                 Collected::Unfinished(body, _) => (Posted::Write, body),
                 Collected::Broken(_) => {

@@ -25,6 +25,7 @@ use crate::policy::{
     template::Template,
 };
 
+const MAX_PARAMETERS: usize = 20;
 const CATCH_ALL: &str = "/{*path}";
 
 /// The catch-all route passes these through, with everything below them.
@@ -193,6 +194,20 @@ impl RouteTable {
             return Err(Invalid::new("path", "write a parameter as {id}, and a tail as {*rest}"));
         }
         let pattern: Pattern = path.parse().map_err(|cause| Invalid::new("path", cause))?;
+        let is_name =
+            |name: &str| name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
+        if !pattern.names().all(is_name) || path.contains("{ ") || path.contains(" }") {
+            return Err(Invalid::new(
+                "path",
+                "a parameter is only a name, as in {id}: put its type in params",
+            ));
+        }
+        if path.matches('{').count() > MAX_PARAMETERS {
+            return Err(Invalid::new(
+                "path",
+                format!("may have at most {MAX_PARAMETERS} parameters"),
+            ));
+        }
         if self.credentials == Some(Credentials::Authenticated) && file.auth.is_none() {
             return Err(Invalid::new("credentials", "\"authenticated\" needs [auth]"));
         }

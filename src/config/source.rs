@@ -110,6 +110,7 @@ fn from_environment(text: &str) -> Result<String, String> {
 
 /// Turns serde's list of every known key into the nearest one, and explains a bare number.
 fn with_suggestion(message: &str) -> String {
+    let message = &without_value(message);
     if message.starts_with("invalid type: integer") && message.ends_with("expected a string") {
         return format!(
             "{message}; a span or size needs quotes and a unit, as in \"30s\" or \"1MiB\""
@@ -129,6 +130,17 @@ fn with_suggestion(message: &str) -> String {
     }
 }
 
+/// serde quotes a value of the wrong type, and that may be a secret from the environment.
+fn without_value(message: &str) -> String {
+    match (message.strip_prefix("invalid type: "), message.rsplit_once(", expected ")) {
+        (Some(found), Some((_, expected))) => {
+            let kind = found.split(['`', '"', ',']).next().unwrap_or_default().trim();
+            format!("invalid type: {kind}, expected {expected}")
+        }
+        _ => message.to_owned(),
+    }
+}
+
 /// The line without secrets or control characters. A misspelt key may hold a secret too.
 fn shown(line: &str) -> String {
     let is_secret = |key: &str| {
@@ -138,7 +150,8 @@ fn shown(line: &str) -> String {
             .next()
             .unwrap_or_default()
             .to_lowercase();
-        SECRET_KEYS.iter().any(|secret| strsim::damerau_levenshtein(&word, secret) <= 2)
+        word == "pass"
+            || SECRET_KEYS.iter().any(|secret| strsim::damerau_levenshtein(&word, secret) <= 2)
     };
     let secret_at = line.match_indices(['=', ':']).find(|(at, _)| is_secret(&line[..*at]));
     let line = match (secret_at, line.split_once("://"), line.rsplit_once('@')) {
@@ -152,6 +165,12 @@ fn shown(line: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_value_of_the_wrong_type_is_not_repeated() {
+        let message = "invalid type: string \"redis://:hunter2@localhost\", expected a table";
+        assert_eq!(with_suggestion(message), "invalid type: string, expected a table");
+    }
 
     #[test]
     fn a_shown_line_has_no_secret() {

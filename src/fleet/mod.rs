@@ -3,7 +3,7 @@
 //! `docs/consistency.md` describes the protocol. Without Redis, the fleet is this process.
 
 mod contact;
-mod event;
+pub mod event;
 mod follow;
 mod later;
 mod lease;

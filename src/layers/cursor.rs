@@ -21,12 +21,12 @@ impl Cursor {
             .ok_or_else(|| Problem::bad_request("the cursor is not one that this list gave"))
     }
 
-    pub(super) fn encode(&self, layer: &str, id: &str) -> String {
+    pub fn encode(&self, layer: &str, id: &str) -> String {
         let place = format!("{} {}", self.score, self.element);
         URL_SAFE_NO_PAD.encode([&checksum(layer, id, &place), place.as_bytes()].concat())
     }
 
-    fn decode(text: &str, layer: &str, id: &str) -> Option<Self> {
+    pub fn decode(text: &str, layer: &str, id: &str) -> Option<Self> {
         let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
         let (sum, place) = bytes.split_first_chunk()?;
         let place =

@@ -1,6 +1,6 @@
 //! Recognises credentials by their names.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::LazyCell};
 
 use http::{HeaderMap, header::COOKIE};
 
@@ -99,6 +99,12 @@ const MAX_TAGS: usize = 256;
 
 /// For headers, query parameters and cookies, in any of `x-api-key`, `api_key` and `apiKey` styles.
 pub fn is_credential_name(name: &str) -> bool {
+    let is_paging = LazyCell::new(|| {
+        let name = name.to_ascii_lowercase();
+        PAGING.iter().any(|word| name.contains(word))
+            && !name.contains("access")
+            && !name.contains("auth")
+    });
     let mut previous = "";
     words(name).any(|word| {
         let is = |known: &&str| word.eq_ignore_ascii_case(known);
@@ -110,15 +116,29 @@ pub fn is_credential_name(name: &str) -> bool {
         };
         let before = std::mem::replace(&mut previous, word);
         if ends_in(&"token") {
-            let name = name.to_ascii_lowercase();
-            return name.contains("access")
-                || name.contains("auth")
-                || !PAGING.iter().any(|word| name.contains(word));
+            return !*is_paging;
         }
         ENDINGS.iter().any(ends_in)
             || WORDS.iter().any(is)
             || (is(&"key") && KEY_KINDS.iter().any(|kind| before.eq_ignore_ascii_case(kind)))
     })
+}
+
+/// Whether a response header hands its client a session or a token.
+pub fn is_login_header(name: &str) -> bool {
+    let endings = [
+        "token",
+        "session",
+        "session-id",
+        "sessionid",
+        "sid",
+        "jwt",
+        "secret",
+        "key",
+        "authorization",
+    ];
+    name == "set-cookie"
+        || (endings.iter().any(|ending| name.ends_with(ending)) && is_credential_name(name))
 }
 
 fn words(name: &str) -> impl Iterator<Item = &str> {
@@ -136,16 +156,18 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
 
 /// The `name=value` pairs of a request's cookies, less the neutral and ignored ones.
 pub fn cookies<'h>(route: &Route, headers: &'h HeaderMap) -> impl Iterator<Item = &'h [u8]> {
-    let pairs = headers
-        .get_all(COOKIE)
-        .into_iter()
-        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    pairs.map(<[u8]>::trim_ascii).filter(|pair| {
-        let name = cookie_name(pair);
-        let neutral = route.ignore_cookies.contains(&name)
-            || NEUTRAL_COOKIES.iter().any(|known| name_matches(known, &name));
-        !pair.is_empty() && !neutral
-    })
+    all_cookies(headers).filter(|pair| !is_ignored_cookie(route, &cookie_name(pair)))
+}
+
+pub fn all_cookies(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(COOKIE).into_iter().map(|line| line.as_bytes());
+    let pairs = lines.flat_map(|line| line.split(|byte| *byte == b';'));
+    pairs.map(<[u8]>::trim_ascii).filter(|pair| !pair.is_empty())
+}
+
+pub fn is_ignored_cookie(route: &Route, name: &str) -> bool {
+    route.ignore_cookies.contains(name)
+        || NEUTRAL_COOKIES.iter().any(|known| name_matches(known, name))
 }
 
 pub fn cookie_name(pair: &[u8]) -> Cow<'_, str> {
@@ -215,24 +237,24 @@ pub fn owner_tags(credentials: &[Credential]) -> Vec<Tag> {
 
 /// A path and query that is safe to show: credentials' values are masked, and control characters escaped.
 pub fn masked(target: &str) -> String {
-    let (path, query) =
-        target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
-    let mask = |text: &str, separator: &str| {
-        let pairs = text.split(separator).map(|pair| match pair.split_once('=') {
-            Some((name, _)) if is_secret_parameter(name) => format!("{name}=***"),
-            _ => pair.to_owned(),
-        });
-        pairs.collect::<Vec<_>>().join(separator)
-    };
-    let shown =
-        mask(path, ";") + &query.map(|query| format!("?{}", mask(query, "&"))).unwrap_or_default();
+    // A value may itself be a URL with a query.
+    let separators = ['?', '&', ';'];
+    let pieces = target.split_inclusive(separators).map(|piece| {
+        let separator = &piece[piece.trim_end_matches(separators).len()..];
+        match piece.split_once('=') {
+            Some((name, _)) if is_secret_parameter(name) => format!("{name}=***{separator}"),
+            _ => piece.to_owned(),
+        }
+    });
+    let shown: String = pieces.collect();
     shown.chars().flat_map(char::escape_debug).collect()
 }
 
 /// `key` and `code` are too common to bypass the cache for, and too often secret to show.
 fn is_secret_parameter(name: &str) -> bool {
     let name = super::path::decoded(name);
-    !name.starts_with('/') && (is_credential_name(&name) || matches!(&*name, "key" | "code"))
+    !name.starts_with('/')
+        && (is_credential_name(&name) || matches!(&*name, "key" | "code" | "pwd" | "pass"))
 }
 
 #[cfg(test)]
@@ -275,6 +297,14 @@ mod tests {
         ] {
             assert!(!is_credential_name(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_url_within_a_url_is_masked_too() {
+        assert_eq!(
+            masked("/a?next=/b?token=1&pwd=2;sig=3"),
+            "/a?next=/b?token=***&pwd=***;sig=***"
+        );
     }
 
     #[test]

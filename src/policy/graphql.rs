@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::headers;
 
-/// Deeper documents are passed on as writes.
+/// Deeper or longer documents are passed on as writes.
 const MAX_DEPTH: usize = 100;
+const MAX_TOKENS: usize = 30_000;
 /// Fields by which a client names a stored document instead of sending it.
 const STORED_DOCUMENT: [&str; 5] =
     ["/extensions/persistedQuery", "/documentId", "/doc_id", "/queryId", "/operationName"];
@@ -32,6 +33,11 @@ pub fn classify(head: &Parts, body: &[u8]) -> Posted {
     if head.headers.contains_key(CONTENT_ENCODING) || media_type.starts_with("multipart/") {
         return Posted::Write;
     }
+    if headers::text(&head.headers, "x-http-method-override")
+        .is_some_and(|method| !method.eq_ignore_ascii_case("GET"))
+    {
+        return Posted::Write;
+    }
     let text = String::from_utf8_lossy(body);
     let in_body = match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
         _ if media_type == "application/graphql" => document(&text, true),
@@ -50,6 +56,7 @@ fn operation(json: &Value) -> Posted {
     match json.get("query") {
         Some(Value::String(query)) if !query.is_empty() => document(query, false),
         _ if STORED_DOCUMENT.iter().any(|field| json.pointer(field).is_some()) => Posted::Write,
+        _ if json.get("id").and(json.get("variables")).is_some() => Posted::Write,
         _ => Posted::Other,
     }
 }
@@ -64,7 +71,7 @@ fn document(text: &str, known: bool) -> Posted {
     if !known && !text.contains('{') {
         return Posted::Other;
     }
-    let tree = Parser::new(text).recursion_limit(MAX_DEPTH).parse();
+    let tree = Parser::new(text).recursion_limit(MAX_DEPTH).token_limit(MAX_TOKENS).parse();
     let only_reads = tree.document().definitions().all(|definition| match definition {
         Definition::OperationDefinition(operation) => {
             operation.operation_type().is_none_or(|kind| kind.query_token().is_some())
@@ -105,6 +112,7 @@ mod tests {
             ("/api?query=mutation%7Bb%7D", r#"{"query": "{ a }"}"#, Write),
             ("/api", r#"{"query": "{ a "}"#, Write),
             ("/api", &deep, Write),
+            ("/query", r#"{"id": "hash", "variables": {}}"#, Write),
             ("/graphql", r#"{"id": "1"}"#, Write),
             ("/search", r#"{"query": "red shoes"}"#, Other),
             ("/search", r#"{"query": {"match": {"name": "a"}}}"#, Other),

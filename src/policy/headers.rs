@@ -50,7 +50,9 @@ pub fn role(route: &Route, name: &HeaderName) -> Role {
     let name = name.as_str();
     match fixed_role(name) {
         Some(role) => role,
-        None if is_neutral(name) || route.ignore_headers.contains(name) => Role::Neutral,
+        None if is_neutral(name) || route.ignore_headers.has_exactly(name) => Role::Neutral,
+        // `cf-*` is written for Cloudflare's hints, and mustn't catch its Access token.
+        None if route.ignore_headers.contains(name) && !is_credential_name(name) => Role::Neutral,
         None if matches!(name, "accept" | "accept-language" | "content-type") => Role::Unknown,
         None if is_credential_name(name) => Role::Credential,
         None => Role::Unknown,

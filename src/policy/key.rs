@@ -1,13 +1,10 @@
-//! The cache key, and the request that a fill sends for it.
-//!
-//! Both are made here, because nothing may reach the origin that the key leaves out,
-//! except what is neutral.
+//! The cache key. What it leaves out is neutral, or is kept from the origin by `withhold.rs`.
 
 use std::{borrow::Cow, fmt, net::IpAddr};
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Uri,
-    header::{ACCEPT_LANGUAGE, CONTENT_TYPE, COOKIE, HOST},
+    header::{ACCEPT_LANGUAGE, CONTENT_TYPE, HOST},
     request::Parts,
 };
 use smallvec::SmallVec;
@@ -100,7 +97,7 @@ impl<'a> Keyed<'a> {
         }
         // Stable, so that repeated names keep their order.
         keyed.headers.sort_by_key(|(name, ..)| name.as_str());
-        keyed.query.sort_by(|(one, _), (other, _)| one.cmp(other));
+        keyed.query.sort_by(|(one, _), (other, _)| family(one).cmp(family(other)));
         keyed
     }
 
@@ -139,8 +136,8 @@ impl<'a> Keyed<'a> {
         digest.field("");
         match self.audience() {
             Audience::OneUser => self.add_credentials(&mut digest),
-            // A signed URL may be all that tells two public answers apart.
-            Audience::IfPublic => {
+            // They reach the origin, and may be what tells two answers apart: `?session_id=2`.
+            Audience::IfPublic | Audience::Members => {
                 self.query_credentials().for_each(|pair| _ = digest.field("?").field(pair))
             }
             _ => {}
@@ -198,7 +195,15 @@ impl<'a> Keyed<'a> {
     }
 }
 
-fn query_pairs<'u>(route: &Route, uri: &'u Uri) -> impl Iterator<Item = (Cow<'u, str>, &'u str)> {
+/// To many origins `order[a]` and `Order[b]` are one parameter, in which order matters.
+fn family(name: &str) -> impl Iterator<Item = u8> {
+    name.bytes().take_while(|byte| *byte != b'[').map(|byte| byte.to_ascii_lowercase())
+}
+
+pub(super) fn query_pairs<'u>(
+    route: &Route,
+    uri: &'u Uri,
+) -> impl Iterator<Item = (Cow<'u, str>, &'u str)> {
     let pairs = uri.query().into_iter().flat_map(|query| query.split('&'));
     pairs
         .filter_map(|pair| Some((form_urlencoded::parse(pair.as_bytes()).next()?.0, pair)))
@@ -206,43 +211,8 @@ fn query_pairs<'u>(route: &Route, uri: &'u Uri) -> impl Iterator<Item = (Cow<'u,
 }
 
 /// A parameter that has a rule is the route's own, whatever its name.
-fn is_credential_parameter(route: &Route, name: &str) -> bool {
+pub(super) fn is_credential_parameter(route: &Route, name: &str) -> bool {
     is_credential_name(name) && !route.params.iter().any(|rule| rule.name == name)
-}
-
-/// Takes out of a read what its route ignores or strips.
-pub fn clean(route: &Route, head: &mut Parts) {
-    let strips = route.credentials == Credentials::Strip;
-    if head.headers.contains_key(COOKIE) {
-        let kept =
-            credentials::cookies(route, &head.headers).filter(|_| !strips).collect::<Vec<_>>();
-        match HeaderValue::from_bytes(&kept.join(&b"; "[..])) {
-            Ok(line) if !line.is_empty() => drop(head.headers.insert(COOKIE, line)),
-            _ => drop(head.headers.remove(COOKIE)),
-        }
-    }
-    if strips {
-        remove_role(route, &mut head.headers, Role::Credential);
-    }
-    if let Some(query) = head.uri.query() {
-        let kept = query_pairs(route, &head.uri)
-            .filter(|(name, _)| !(strips && is_credential_parameter(route, name)));
-        let kept = kept.map(|(_, pair)| pair).collect::<Vec<_>>().join("&");
-        let mark = if kept.is_empty() { "" } else { "?" };
-        if kept != query
-            && let Ok(uri) = format!("{}{mark}{kept}", head.uri.path()).parse()
-        {
-            head.uri = uri;
-        }
-    }
-}
-
-pub fn remove_role(route: &Route, headers: &mut HeaderMap, role: Role) {
-    let names: Vec<_> =
-        headers.keys().filter(|name| headers::role(route, name) == role).cloned().collect();
-    for name in names {
-        headers.remove(name);
-    }
 }
 
 /// A hash of the request's values for an answer's Vary, as a fill would send them.
@@ -334,16 +304,5 @@ mod tests {
             key("/a", &[("authorization", "sid=1")]),
         ];
         assert_eq!(keys.iter().collect::<std::collections::HashSet<_>>().len(), keys.len());
-    }
-
-    #[test]
-    fn a_stripped_read_has_no_credentials_left() {
-        let mut head = head(
-            "/a?api_key=1&x=1&utm_id=2",
-            &[("cookie", "sid=1"), ("x-api-key", "k"), ("accept", "a")],
-        );
-        clean(&route(Credentials::Strip), &mut head);
-        assert_eq!(head.uri, "/a?x=1");
-        assert_eq!(head.headers.keys().collect::<Vec<_>>(), ["accept"]);
     }
 }

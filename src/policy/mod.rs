@@ -25,4 +25,5 @@ pub mod routes;
 pub mod storing;
 pub mod tag;
 pub mod template;
+pub mod withhold;
 pub mod write;

@@ -70,6 +70,8 @@ pub enum Reason {
     Unauthenticated,
     /// The path has `.` or `..` segments.
     DotSegments,
+    /// On an `authenticated` route: the origin may take this spelling of the path for another route's.
+    Spelling,
     /// A GET or HEAD came with a body.
     RequestBody,
     /// The request asks to switch protocols, as WebSocket does.

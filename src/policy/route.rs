@@ -84,6 +84,10 @@ pub struct Expiry {
 pub struct Names(pub Vec<String>);
 
 impl Names {
+    pub fn has_exactly(&self, name: &str) -> bool {
+        self.0.iter().any(|known| known == name)
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         self.0.iter().any(|known| name_matches(known, name))
     }

@@ -8,6 +8,7 @@ use http::{
 use super::{
     cache_control::{self, Directives},
     clock::{Millis, millis_at},
+    credentials::is_login_header,
     headers::{self, Role},
     key::Audience,
     lifetime::Lifetime,
@@ -15,19 +16,6 @@ use super::{
     route::{Expiry, Route},
     tag::Tag,
 };
-
-/// Headers that hand the client a credential.
-pub const LOGIN_HEADERS: &[&str] = &[
-    "set-cookie",
-    "authorization",
-    "x-auth-token",
-    "access-token",
-    "x-access-token",
-    "refresh-token",
-    "x-refresh-token",
-    "x-csrf-token",
-    "x-xsrf-token",
-];
 
 const STREAM_TYPES: [&str; 5] = [
     "text/event-stream",
@@ -113,7 +101,7 @@ pub fn sharing(route: &Route, audience: Audience, answer: &Fetched) -> Result<Te
     {
         return Err(Reason::Credentials);
     }
-    if LOGIN_HEADERS.iter().any(|name| answer.headers.contains_key(*name)) {
+    if answer.headers.keys().any(|name| is_login_header(name.as_str())) {
         return Err(Reason::SetCookie);
     }
     if (ruling.no_store || ban.no_store) && !overruled && !route.override_private {

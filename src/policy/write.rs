@@ -83,6 +83,7 @@ impl Write {
             Ending::Unknown | Ending::Unfinished => (None, Vec::new(), None),
         };
         // Anyone can send half a request or be sent to a login page, so neither empties a subtree.
+        let redirects = status.is_some_and(|status| status.is_redirection());
         let is_whole = !matches!(ending, Ending::Unfinished);
         let strength = if status.is_some_and(|status| status.is_server_error()) {
             Strength::Suspect
@@ -90,19 +91,16 @@ impl Write {
             Strength::Hard
         };
         let touches = |path: &str| {
-            // An escaped slash is one segment to a route and two to a tag.
+            // An escaped slash or a custom method makes its segments uncertain.
             let path = path.split('?').next().unwrap_or_default();
-            let (unclear, loose) = (path.contains(['%', '\\']), path::loose(path));
+            let (unclear, loose) = (path.contains(['%', '\\', ':']), path::loose(path));
             self.on_write != OnWrite::None
                 && is_cached(&|shape| unclear || pattern::is_related(shape, &loose))
         };
 
         let mut change = Change::default().purge(strength, self.tags.iter().copied());
         if touches(&self.path) {
-            change = change.purge(
-                strength,
-                self.path_tags(is_whole && !status.is_some_and(|status| status.is_redirection())),
-            );
+            change = change.purge(strength, self.path_tags(is_whole && !redirects));
         }
         for location in locations.iter().filter(|location| touches(location)) {
             change = change.purge_path(strength, location);
@@ -110,13 +108,27 @@ impl Write {
         if !self.credentials.is_empty() && is_cached(&|shape| shape == CREDENTIALS_SHAPE) {
             change = change.purge(strength, self.credentials.iter().copied());
         }
-        let creations = if is_whole { &self.creations[..] } else { &[] };
+        let creations = if is_whole && !(redirects && self.is_sent_to_login(&locations)) {
+            &self.creations[..]
+        } else {
+            &[]
+        };
         Creation::teach(creations, routes, &locations, body, change)
+    }
+
+    /// Login pages are told where to come back to: `/login?next=/shops`.
+    fn is_sent_to_login(&self, locations: &[String]) -> bool {
+        let queries = locations.iter().filter_map(|location| Some(location.split_once('?')?.1));
+        let mut values = queries.flat_map(|query| form_urlencoded::parse(query.as_bytes()));
+        values.any(|(_, value)| value.split('?').next() == Some(&self.path))
     }
 
     fn path_tags(&self, reaches_below: bool) -> Vec<Tag> {
         let lineage = Lineage::of(&self.path);
         let mut tags = vec![lineage.exact()];
+        // A custom method, as in `POST /devices/7:activate`, acts on what stands before it.
+        let acted_on = self.path.rsplit_once(':').filter(|(_, method)| !method.contains('/'));
+        tags.extend(acted_on.map(|(path, _)| Lineage::of(path).exact()));
         if self.on_write == OnWrite::Ancestors {
             tags.extend(lineage.ancestors());
         }

@@ -4,26 +4,33 @@ use std::{
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
-    time::Instant,
 };
 
 use bytes::Bytes;
-use hyper::body::{Frame, SizeHint};
+use hyper::body::{Body as _, Frame, SizeHint};
 
 use super::connections::Line;
-use crate::origin::{Body, BodyError};
+use crate::{
+    cache::Inbound,
+    origin::{Body, BodyError},
+};
 
-pub struct Exchange<P>(Arc<(P, Arc<Line>)>);
+pub struct Exchange<P> {
+    connection: Arc<(P, Arc<Line>)>,
+    has_body: bool,
+}
 
 impl<P> Exchange<P> {
-    pub fn begin(connection: Arc<(P, Arc<Line>)>, at: Instant) -> Self {
-        connection.1.used(at);
-        connection.1.requests.fetch_add(1, Relaxed);
-        Self(connection)
+    pub fn begin(connection: Arc<(P, Arc<Line>)>, request: &Inbound) -> Self {
+        let (_, line) = &*connection;
+        line.used(request.caller.arrived);
+        line.requests.fetch_add(1, Relaxed);
+        Self { connection, has_body: !request.body.is_end_stream() }
     }
 
     pub fn parts(&self) -> (&P, &Line) {
-        (&self.0.0, &self.0.1)
+        let (port, line) = &*self.connection;
+        (port, line)
     }
 
     pub fn reply(self, body: Body) -> Reply<P> {
@@ -33,7 +40,12 @@ impl<P> Exchange<P> {
 
 impl<P> Drop for Exchange<P> {
     fn drop(&mut self) {
-        self.0.1.requests.fetch_sub(1, Relaxed);
+        let (_, line) = self.parts();
+        line.requests.fetch_sub(1, Relaxed);
+        // What looked like a head may have been text in this request's body.
+        if self.has_body {
+            line.ambiguous.store(false, Relaxed);
+        }
     }
 }
 

@@ -190,7 +190,7 @@ impl Listener {
             let (head, body) = request.into_parts();
             let caller = Caller { peer, arrived: Instant::now() };
             let mut request = Inbound { head, body: Body::Incoming(body), caller };
-            let exchange = Exchange::begin(shared.clone(), caller.arrived);
+            let exchange = Exchange::begin(shared.clone(), &request);
             async move {
                 let (port, line) = exchange.parts();
                 let response = port.respond(&mut request, line).await;

@@ -3,7 +3,7 @@
 mod admin;
 mod connections;
 mod exchange;
-mod framing;
+pub mod framing;
 pub mod inspect;
 mod intake;
 mod layers;

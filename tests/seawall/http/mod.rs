@@ -8,6 +8,7 @@ mod conditions;
 mod credentials;
 mod forwarding;
 mod isolation;
+mod lookalikes;
 mod origin_headers;
 mod peers;
 mod pooling;

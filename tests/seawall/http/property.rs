@@ -161,7 +161,10 @@ impl Resource {
         let coding = answer.value("content-encoding");
         let accepted = caller.0["accept-encoding"].split(", ").collect::<Vec<_>>();
         assert!(coding.as_deref().is_none_or(|coding| accepted.contains(&coding)), "{story}");
-        assert_eq!(answer.value("set-cookie").is_some(), self.sets_cookie, "{story}");
+        // A cookie for a stripped request would replace its client's session.
+        let is_stripped = self.path.starts_with("/strip") && !caller.login().is_empty();
+        let gets_cookie = self.sets_cookie && !is_stripped;
+        assert_eq!(answer.value("set-cookie").is_some(), gets_cookie, "{story}");
 
         let is_part = answer.code == 206 && self.status == 200 && !caller.0["range"].is_empty();
         assert!(is_part || answer.code == self.status, "{story}");

@@ -1,0 +1,110 @@
+//! Keeps from the origin what a route ignores or strips, and from the client what follows from that.
+
+use http::{
+    HeaderMap, HeaderValue,
+    header::{COOKIE, SET_COOKIE},
+    request::Parts,
+};
+
+use super::{
+    credentials,
+    headers::{self, Role},
+    key::{Keyed, is_credential_parameter, query_pairs},
+    route::{Credentials, Route},
+};
+
+/// What the client sent and the origin didn't get.
+#[derive(Default)]
+pub struct Withheld {
+    credentials: bool,
+    cookies: Vec<String>,
+}
+
+impl Withheld {
+    /// An origin that saw no session may open a new one, which would log the client out.
+    pub fn shield(&self, response: &mut HeaderMap) {
+        if self.credentials {
+            let names: Vec<_> = response
+                .keys()
+                .filter(|name| credentials::is_login_header(name.as_str()))
+                .cloned()
+                .collect();
+            names.into_iter().for_each(|name| drop(response.remove(name)));
+        } else if !self.cookies.is_empty() {
+            let is_new = |line: &&HeaderValue| {
+                !self.cookies.iter().any(|name| *name == credentials::cookie_name(line.as_bytes()))
+            };
+            let kept: Vec<_> =
+                response.get_all(SET_COOKIE).iter().filter(is_new).cloned().collect();
+            response.remove(SET_COOKIE);
+            response.extend(kept.into_iter().map(|line| (SET_COOKIE, line)));
+        }
+    }
+}
+
+/// Takes out of a read what its route ignores or strips.
+pub fn withhold(route: &Route, head: &mut Parts) -> Withheld {
+    let strips = route.credentials == Credentials::Strip;
+    let sent = credentials::all_cookies(&head.headers)
+        .map(|pair| credentials::cookie_name(pair).into_owned());
+    let withheld = Withheld {
+        credentials: strips && !Keyed::of(route, head).credentials.is_empty(),
+        cookies: sent
+            .filter(|name| strips || credentials::is_ignored_cookie(route, name))
+            .collect(),
+    };
+    if head.headers.contains_key(COOKIE) {
+        let kept =
+            credentials::cookies(route, &head.headers).filter(|_| !strips).collect::<Vec<_>>();
+        match HeaderValue::from_bytes(&kept.join(&b"; "[..])) {
+            Ok(line) if !line.is_empty() => drop(head.headers.insert(COOKIE, line)),
+            _ => drop(head.headers.remove(COOKIE)),
+        }
+    }
+    if strips {
+        remove_role(route, &mut head.headers, Role::Credential);
+    }
+    if let Some(query) = head.uri.query() {
+        let kept = query_pairs(route, &head.uri)
+            .filter(|(name, _)| !(strips && is_credential_parameter(route, name)));
+        let kept = kept.map(|(_, pair)| pair).collect::<Vec<_>>().join("&");
+        let mark = if kept.is_empty() { "" } else { "?" };
+        if kept != query
+            && let Ok(uri) = format!("{}{mark}{kept}", head.uri.path()).parse()
+        {
+            head.uri = uri;
+        }
+    }
+    withheld
+}
+
+pub fn remove_role(route: &Route, headers: &mut HeaderMap, role: Role) {
+    let names: Vec<_> =
+        headers.keys().filter(|name| headers::role(route, name) == role).cloned().collect();
+    for name in names {
+        headers.remove(name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::route::Names;
+
+    #[test]
+    fn a_stripped_read_has_no_credentials_left() {
+        let route = Route {
+            credentials: Credentials::Strip,
+            ignore_query: Names(vec!["utm_*".into()]),
+            ..Route::default()
+        };
+        let request = http::Request::get("/a?api_key=1&x=1&utm_id=2")
+            .header("cookie", "sid=1")
+            .header("x-api-key", "k")
+            .header("accept", "a");
+        let mut head = request.body(()).unwrap().into_parts().0;
+        withhold(&route, &mut head);
+        assert_eq!(head.uri, "/a?x=1");
+        assert_eq!(head.headers.keys().collect::<Vec<_>>(), ["accept"]);
+    }
+}
