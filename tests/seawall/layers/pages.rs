@@ -64,7 +64,7 @@ async fn parts_run_at_once_and_are_spliced_as_bytes() {
     page.header("cache-control", "no-store").header("seawall-fallback", "liked");
     fleet[0].head("/pages/7").await.body("").header("content-length", &body.len().to_string());
     assert_eq!(fleet[0].metric("seawall_requests_total").await, 2.0);
-    assert_eq!(fleet.origin.count("*"), 4);
+    assert_eq!(fleet.origin.count("/pages/*"), 0);
 }
 
 #[tokio::test]
