@@ -1,43 +1,20 @@
-//! One request to the origin, and what can be made of its answer.
+//! A fill's request to the origin.
 
-use std::{
-    sync::Arc,
-    time::{Instant, SystemTime},
-};
+use std::time::Instant;
 
-use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
-    header::{
-        ACCEPT_ENCODING, AGE, CONTENT_ENCODING, CONTENT_LENGTH, DATE, ETAG, IF_MODIFIED_SINCE,
-        IF_NONE_MATCH, LAST_MODIFIED, VARY,
-    },
-    response,
+    header::{ACCEPT_ENCODING, DATE, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED},
 };
-use hyper::body::Body as _;
-use serde::de::IgnoredAny;
 
-use super::{
-    Cache, Entry,
-    collect::Collected,
-    compress::decompress,
-    entry::{Draft, Traits},
-    fill::Fill,
-    flight::Landing,
-};
+use super::{Cache, Entry, fill::Fill, flight::Landing};
 use crate::{
     fleet::{Stamp, Validity},
-    origin::{Body, OriginError, Repeatable, Unframed},
+    origin::{Body, Repeatable},
     policy::{
         clock::Millis,
-        coding::{self, Encoded},
-        credentials, graphql,
-        headers::{self, Role},
-        key::{self, Audience, Keyed},
-        lifetime::Freshness,
-        outcome::Reason,
-        storing::{self, Fetched, Terms},
-        tag::Tag,
+        headers::Role,
+        storing,
         withhold::{Withheld, remove_role, withhold},
     },
 };
@@ -48,14 +25,14 @@ const DESCRIBE_BODY: [&str; 5] =
 
 /// When a fetch left, and what the sidecar knew then.
 pub struct Departure {
-    stamp: Stamp,
-    instant: Instant,
-    time: Millis,
+    pub stamp: Stamp,
+    pub instant: Instant,
+    pub time: Millis,
     /// Whether the sidecar was following the log, or knew that it couldn't.
-    sound: bool,
+    pub sound: bool,
 }
 
-type Attempt = (Landing, Option<Response<Body>>);
+pub type Attempt = (Landing, Option<Response<Body>>);
 
 impl Fill {
     pub(super) async fn fetch(&self, as_asked: bool) -> Attempt {
@@ -125,170 +102,6 @@ impl Fill {
             validators.into_iter().filter_map(|(name, value)| Some((name, value?.clone()))),
         );
         date.or(held.header(ETAG)).is_some()
-    }
-
-    pub(super) async fn take(
-        &self,
-        response: Response<Body>,
-        departure: Departure,
-        as_asked: bool,
-        revalidated: bool,
-    ) -> Attempt {
-        let (head, body) = response.into_parts();
-        let failed = storing::is_failure(head.status);
-        let unshared = |head, body, reason| {
-            (Landing::Unshared { reason, failed }, Some(Response::from_parts(head, body)))
-        };
-        let received = self.cache.clock.now();
-        let (terms, mut unstored) = match self.judge(&head, departure.time, received) {
-            Ok(verdict) => verdict,
-            Err(reason) => return unshared(head, body, reason),
-        };
-
-        let is_sized = body.size_hint().exact().is_some();
-        let patience = self.endpoint.patience_for(&body);
-        let sent = match self.cache.budget.collect(body, self.endpoint.max_entry, patience).await {
-            Collected::Whole(bytes) => bytes,
-            Collected::Unfinished(_, Reason::Streaming)
-                if is_sized && !head.headers.contains_key("trailer") =>
-            {
-                return (Landing::Failed(OriginError::Timeout), None);
-            }
-            Collected::Unfinished(body, reason) => return unshared(head, body, reason),
-            Collected::Broken(_) => {
-                return (
-                    Landing::Failed(OriginError::Broken("the body was cut short".into())),
-                    None,
-                );
-            }
-        };
-        let mut headers = head.headers.clone();
-        let entry =
-            self.plain_body(&head, &mut headers, sent.clone(), as_asked).await.and_then(|body| {
-                let draft = self.draft(head.status, &mut headers, &body, terms);
-                Entry::new(self.slot, departure.stamp, received, &draft).ok_or(Reason::TooLarge)
-            });
-        let entry = match entry {
-            Ok(entry) => Arc::new(entry),
-            Err(reason) => return unshared(head, Body::Held(sent), reason),
-        };
-        if self.cache.validity(&entry) == Validity::Invalid {
-            unstored = unstored.or(Some(Reason::Invalidated));
-        } else if !departure.sound {
-            unstored = unstored.or(Some(Reason::CatchingUp));
-        }
-        (Landing::Fetched { entry, sent: departure.instant, revalidated, unstored }, None)
-    }
-
-    /// The terms of an answer that waiters may share, with the reason if it mustn't be stored.
-    fn judge(
-        &self,
-        head: &response::Parts,
-        sent: Millis,
-        received: Millis,
-    ) -> Result<(Terms, Option<Reason>), Reason> {
-        let route = &self.endpoint.route;
-        let answer = Fetched { status: head.status, headers: &head.headers, sent, received };
-        if storing::is_stream(&head.headers) {
-            return Err(Reason::Streaming);
-        }
-        let has_fallback = self
-            .held
-            .as_ref()
-            .is_some_and(|held| self.cache.freshness(held, received) <= Freshness::Fallback);
-        match head.status.is_server_error() {
-            // Sharing the failure spares a struggling origin a request from every waiter.
-            true if route.has_ttl() => {
-                Ok((storing::sharing(route, self.audience, &answer)?, Some(Reason::Status)))
-            }
-            true if has_fallback => Err(Reason::Status),
-            _ => Ok((storing::terms(route, self.audience, &answer, fastrand::f64())?, None)),
-        }
-    }
-
-    /// The body as it is stored: decoded, and known to be whole.
-    async fn plain_body(
-        &self,
-        head: &response::Parts,
-        headers: &mut HeaderMap,
-        sent: Bytes,
-        as_asked: bool,
-    ) -> Result<Bytes, Reason> {
-        let limit = self.endpoint.max_entry;
-        let body = match coding::encoded(headers) {
-            Encoded::No => sent,
-            Encoded::With(coding) if coding::may_transform(headers) => {
-                headers.remove(CONTENT_ENCODING);
-                decompress(coding, sent, limit).await.map_err(|_| Reason::Encoding)?
-            }
-            _ if as_asked => return Err(Reason::Encoding),
-            // The fill asked for no coding, so the origin sends this one to everybody.
-            _ => sent,
-        };
-        let is_json = || {
-            matches!(body.trim_ascii_start().first(), Some(b'{' | b'['))
-                && serde_json::from_slice::<IgnoredAny>(&body).is_ok()
-        };
-        if body.len() > limit {
-            Err(Reason::TooLarge)
-        } else if head.extensions.get::<Unframed>().is_some() && !is_json() {
-            Err(Reason::Unframed)
-        } else if self.is_graphql && graphql::has_errors(&body) {
-            Err(Reason::GraphqlErrors)
-        } else {
-            Ok(body)
-        }
-    }
-
-    fn draft<'a>(
-        &self,
-        status: StatusCode,
-        headers: &'a mut HeaderMap,
-        body: &'a [u8],
-        terms: Terms,
-    ) -> Draft<'a> {
-        let route = &self.endpoint.route;
-        let compressible = coding::encoded(headers) == Encoded::No
-            && coding::may_transform(headers)
-            && coding::is_worth_compressing(headers, body.len());
-        if compressible
-            && !headers::members(headers, VARY)
-                .any(|name| name.eq_ignore_ascii_case(b"accept-encoding"))
-        {
-            headers.append(VARY, HeaderValue::from_static("Accept-Encoding"));
-        }
-        headers.remove(CONTENT_LENGTH);
-        headers.remove(AGE);
-        if let Ok(now) = httpdate::fmt_http_date(SystemTime::now()).try_into() {
-            headers.entry(DATE).or_insert(now);
-        }
-        Draft {
-            status,
-            traits: Traits { has_ttl: route.has_ttl(), public: terms.public, compressible },
-            tags: self.tags(status, headers),
-            variant: if terms.vary.is_empty() {
-                0
-            } else {
-                key::variant(route, &terms.vary, &self.head.headers, self.peer.ip)
-            },
-            terms,
-            headers,
-            body,
-        }
-    }
-
-    fn tags(&self, status: StatusCode, headers: &HeaderMap) -> Vec<Tag> {
-        let (route, not_found) = (&self.endpoint.route, storing::is_not_found(status));
-        let mut tags = route.entry_tags(self.head.uri.path(), &self.values, not_found);
-        tags.extend(storing::origins_tags(headers));
-        tags.push(self.key.tag(not_found));
-        tags.extend(self.fetcher());
-        if self.audience == Audience::OneUser {
-            tags.extend(credentials::owner_tags(&Keyed::of(route, &self.head).credentials));
-        }
-        tags.sort_unstable();
-        tags.dedup();
-        tags
     }
 }
 

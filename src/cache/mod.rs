@@ -11,6 +11,7 @@ mod fetch;
 mod fill;
 mod flight;
 mod inbound;
+mod keep;
 mod l1;
 mod l2;
 mod miss;

@@ -11,13 +11,13 @@ use super::{
     changes::Changes,
     filter::Filter,
     layers::{CounterTable, ListTable, SetTable},
+    log::Log,
     origin::Origin,
     redis::Redis,
     route::RouteTable,
     server::{Admin, Server},
     units::{Secret, Size},
 };
-use crate::telemetry::log::{Format, Level};
 
 const MIB: u64 = 1 << 20;
 
@@ -102,17 +102,6 @@ impl File {
 fn from_environment(name: &str) -> Result<Option<std::net::SocketAddr>, Invalid> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty());
     text.map(|text| text.parse().map_err(|cause| Invalid::new(name, cause))).transpose()
-}
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Log {
-    /// The least severe lines to write. Default: "info".
-    pub level: Level,
-    /// Default: "text".
-    pub format: Format,
-    /// Write a line for each request. Default: false.
-    pub access: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -8,9 +8,11 @@ pub mod filter;
 mod guards;
 mod invalid;
 pub mod layers;
+pub mod log;
 pub mod origin;
 pub mod redis;
 mod route;
+mod routes;
 pub mod server;
 mod source;
 pub mod units;
@@ -22,7 +24,7 @@ use std::{
 };
 
 use self::{file::File, source::Source, units::Allowance};
-pub use self::{invalid::Invalid, route::HEALTH_PATHS, source::ConfigError};
+pub use self::{invalid::Invalid, source::ConfigError};
 use crate::policy::routes::Routes;
 
 /// What the command line says. It wins over the file.
@@ -40,7 +42,7 @@ pub struct Overrides {
 pub struct Config {
     pub server: server::Server,
     pub admin: server::Admin,
-    pub log: file::Log,
+    pub log: log::Log,
     pub origin: origin::Origin,
     pub l1: file::L1,
     pub redis: Option<redis::Redis>,
@@ -94,7 +96,7 @@ impl Config {
             .transpose()
             .map_err(|invalid| invalid.under("auth"))?;
 
-        let mut routes = route::build(&file)?;
+        let mut routes = routes::build(&file)?;
         for (name, filter) in &file.filters {
             let here = |invalid: Invalid| invalid.under(name).under("filters");
             filter.validate().map_err(here)?;

@@ -11,6 +11,9 @@ use toml::{
 use super::Invalid;
 
 const MAX_BYTES: u64 = 4 << 20;
+/// These take one of a few words, in any letter case.
+const CHOICE_KEYS: [&str; 8] =
+    ["level", "format", "consistency", "credentials", "on_write", "type", "by", "storage"];
 /// The values of keys with these endings are never shown.
 const SECRET_KEYS: [&str; 4] = ["token", "password", "secret", "mysql"];
 
@@ -43,7 +46,7 @@ impl<'t> Source<'t> {
         let describe =
             |error: toml::de::Error| self.error(error.span(), &with_suggestion(error.message()));
         let mut table = DeTable::parse(self.text).map_err(describe)?;
-        table.get_mut().iter_mut().try_for_each(|(_, value)| self.expand(value))?;
+        self.expand_table(table.get_mut())?;
         T::deserialize(toml::de::Deserializer::from(table)).map_err(describe)
     }
 
@@ -64,6 +67,18 @@ impl<'t> Source<'t> {
         self.error(span, &format!("{}: {}", names.join("."), invalid.cause))
     }
 
+    fn expand_table(&self, table: &mut DeTable) -> Result<(), ConfigError> {
+        for (key, value) in table.iter_mut() {
+            self.expand(value)?;
+            if let DeValue::String(word) = value.get_mut()
+                && CHOICE_KEYS.contains(&key.get_ref().as_ref())
+            {
+                *word = word.trim().to_lowercase().into();
+            }
+        }
+        Ok(())
+    }
+
     fn expand(&self, value: &mut Spanned<DeValue>) -> Result<(), ConfigError> {
         let span = value.span();
         match value.get_mut() {
@@ -74,7 +89,7 @@ impl<'t> Source<'t> {
                 Ok(())
             }
             DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.expand(item)),
-            DeValue::Table(table) => table.iter_mut().try_for_each(|(_, item)| self.expand(item)),
+            DeValue::Table(table) => self.expand_table(table),
             _ => Ok(()),
         }
     }
@@ -170,6 +185,13 @@ mod tests {
     fn a_value_of_the_wrong_type_is_not_repeated() {
         let message = "invalid type: string \"redis://:hunter2@localhost\", expected a table";
         assert_eq!(with_suggestion(message), "invalid type: string, expected a table");
+    }
+
+    #[test]
+    fn a_choice_may_be_in_any_letter_case() {
+        let toml = "origin.url = 'http://localhost'\nlog.level = 'WARN'";
+        let config = crate::config::Config::from_toml(toml).unwrap();
+        assert_eq!(config.log.level, crate::config::log::Level::Warn);
     }
 
     #[test]

@@ -2,27 +2,9 @@
 
 use std::io::{IsTerminal, stderr};
 
-use schemars::JsonSchema;
-use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Error,
-    Warn,
-    #[default]
-    Info,
-    Debug,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    #[default]
-    Text,
-    Json,
-}
+use crate::config::log::{Format, Level};
 
 pub fn start(level: Level, format: Format) {
     use tracing_subscriber::{filter::Targets, prelude::*};
