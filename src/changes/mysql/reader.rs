@@ -248,7 +248,9 @@ impl<'f> Reader<'f> {
             }
             Statement::Definition => {
                 for watched in self.schema.watched.iter().filter(|it| mentions(sql, &it.name)) {
-                    watched.configured.iter().for_each(|at| self.impact.widen(*at, Cause::Schema));
+                    // A parent's earlier rows may have been read with today's name, columns and
+                    // keys, which hides their cascades.
+                    watched.reach().for_each(|at| self.impact.widen(at, Cause::Schema));
                     self.schema_is_old = true;
                 }
             }

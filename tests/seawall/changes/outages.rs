@@ -41,6 +41,14 @@ async fn the_feed_misses_nothing_through_outages() {
     let cached = away(&database, &fleet, &line).await;
     database.sql(&format!("{UPDATE}; ALTER TABLE shop.items ADD aisle INT DEFAULT 7 FIRST")).await;
     assert_eq!(back(&database, &fleet, &line, cached).await, ITEMS);
+
+    // Nor do today's keys name the parent whose delete cascaded.
+    let key = "CREATE TABLE aisles (id INT PRIMARY KEY); INSERT INTO aisles VALUES (7);
+        ALTER TABLE items ADD FOREIGN KEY (aisle) REFERENCES aisles (id) ON DELETE SET NULL";
+    assert_eq!(purged(&database, &fleet, &PAGES, key).await, ITEMS);
+    let cached = away(&database, &fleet, &line).await;
+    database.sql("USE shop; DELETE FROM aisles; RENAME TABLE aisles TO lanes").await;
+    assert_eq!(back(&database, &fleet, &line, cached).await, ITEMS);
     assert_eq!(fleet.metric(&wide("position")).await, 3.0);
 
     a_lost_place_purges_every_table(&mut database, &fleet, &line).await;
