@@ -132,13 +132,17 @@ impl Schedule {
     }
 
     async fn run_forever(self: Arc<Self>) {
+        // An earlier call would find Redis not yet connected, and leave overdue purges waiting.
+        self.fleet.catch_up(Instant::now()).await;
         let mut next_sync = Instant::now();
+        let is_due = || self.next().is_some_and(|id| self.is_past(id.due));
         loop {
-            if self.next().is_some_and(|id| self.is_past(id.due)) {
-                self.run_due().await;
-            } else if Instant::now() >= next_sync {
+            if !is_due() && Instant::now() >= next_sync {
                 self.sync().await;
                 next_sync = Instant::now() + SYNC_EVERY;
+            }
+            if is_due() {
+                self.run_due().await;
             }
             let until_due = self.next().and_then(|id| id.due.checked_sub(self.clock.now()));
             tokio::time::sleep(Duration::from_millis(until_due.unwrap_or(TICK).min(TICK))).await;

@@ -61,6 +61,9 @@ async fn a_purge_that_came_due_with_no_sidecar_alive_runs_when_one_starts() {
     fleet.clock.advance(2 * HOUR);
     fleet.restart(0).await;
     fleet[0].metric_is(RUN, 1.0).await;
+    // A first look that fails leaves the old answer in service until the next.
+    let too_early = r#"seawall_redis_errors_total{kind="disconnected",op="schedule"}"#;
+    assert_eq!(fleet[0].metric(too_early).await, 0.0);
     assert!(cached.purged(&fleet[0]).await.contains(&"/shops/1".to_owned()));
     eventually("the list is gone", async || fleet.redis().keys("*:schedule").await.is_empty())
         .await;
