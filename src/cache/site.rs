@@ -12,7 +12,7 @@ use super::{
 use crate::{
     config::Config,
     guard::{
-        auth::{Auth, User},
+        auth::{Auth, NoVerdict, User},
         filter::Filters,
         limit::Limits,
     },
@@ -155,7 +155,18 @@ impl Site {
 
     /// The caller's name, if `[auth]` accepts the request's credentials.
     pub async fn user(&self, route: &Route, head: &Parts, caller: Caller) -> Option<User> {
-        self.auth.as_ref()?.user(&Keyed::of(route, head), caller.peer, caller.arrived).await
+        self.verdict(route, head, caller).await.ok().flatten()
+    }
+
+    /// As `user`, but it tells a check that failed from one that refused.
+    pub async fn verdict(
+        &self,
+        route: &Route,
+        head: &Parts,
+        caller: Caller,
+    ) -> Result<Option<User>, NoVerdict> {
+        let Some(auth) = &self.auth else { return Ok(None) };
+        auth.user(&Keyed::of(route, head), caller.peer, caller.arrived).await
     }
 
     pub fn bypass_reason(&self, target: &Target, head: &Parts) -> Option<Reason> {

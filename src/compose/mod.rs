@@ -15,7 +15,7 @@ use tokio::{sync::OnceCell, time::timeout};
 use crate::{
     cache::{Caller, Problem, Site, Target},
     config::layers::Kind,
-    guard::auth::User,
+    guard::auth::{NoVerdict, User},
     layers::{Layers, Name, Query, Question, Reading},
     policy::{
         outcome::Reason,
@@ -45,7 +45,7 @@ struct Assembly<'a, 't> {
     composer: Composer<'a>,
     target: &'a Target<'t>,
     head: &'a Parts,
-    user: OnceCell<Option<User>>,
+    user: OnceCell<Result<Option<User>, NoVerdict>>,
 }
 
 impl<'a> Composer<'a> {
@@ -162,8 +162,12 @@ impl Assembly<'_, '_> {
 
     async fn user(&self) -> Result<&str, Problem> {
         let Composer { site, caller, .. } = self.composer;
-        let ask = || site.user(&self.target.endpoint.route, self.head, caller);
-        self.user.get_or_init(ask).await.as_deref().ok_or_else(|| {
+        let ask = || site.verdict(&self.target.endpoint.route, self.head, caller);
+        let Ok(user) = self.user.get_or_init(ask).await else {
+            // A 401 would make clients sign their users out whenever the origin is down.
+            return Err(failure(StatusCode::BAD_GATEWAY, "the origin didn't say who the user is"));
+        };
+        user.as_deref().ok_or_else(|| {
             Problem::new(StatusCode::UNAUTHORIZED, Reason::Unauthenticated, "it needs a user")
         })
     }

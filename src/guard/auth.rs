@@ -33,6 +33,10 @@ const MAX_USER: usize = 256;
 
 pub type User = Arc<str>;
 
+/// The check failed, so the caller may be anyone.
+#[derive(Clone, Copy)]
+pub struct NoVerdict;
+
 /// One call to the origin, which all requests of that caller share.
 struct Inquiry {
     stamp: Stamp,
@@ -41,7 +45,7 @@ struct Inquiry {
 }
 
 struct Verdict {
-    user: Option<User>,
+    user: Result<Option<User>, NoVerdict>,
     expires: Millis,
 }
 
@@ -63,10 +67,15 @@ impl Auth {
         Self { check, lane: origin.lane("auth", None, None), origin, fleet, clock, inquiries }
     }
 
-    /// None unless the origin names a user. A check that fails accepts nobody.
-    pub async fn user(&self, request: &Keyed<'_>, peer: Peer, arrived: Instant) -> Option<User> {
+    /// None unless the origin names a user.
+    pub async fn user(
+        &self,
+        request: &Keyed<'_>,
+        peer: Peer,
+        arrived: Instant,
+    ) -> Result<Option<User>, NoVerdict> {
         if request.credentials.is_empty() {
-            return None;
+            return Ok(None);
         }
         if !self.fleet.may_serve(arrived) && !self.fleet.catch_up(arrived).await {
             return self.ask(request, peer).await.user;
@@ -94,8 +103,8 @@ impl Auth {
     async fn ask(&self, request: &Keyed<'_>, peer: Peer) -> Verdict {
         let expires = self.clock.now().saturating_add(self.check.ttl);
         match tokio::time::timeout(self.lane.timeout(), self.call(request, peer)).await {
-            Ok(Some(user)) => Verdict { user, expires },
-            _failed => Verdict { user: None, expires: 0 },
+            Ok(Some(user)) => Verdict { user: Ok(user), expires },
+            _failed => Verdict { user: Err(NoVerdict), expires: 0 },
         }
     }
 

@@ -225,6 +225,21 @@ async fn a_page_may_hold_a_list_and_another_page_and_need_a_user() {
 }
 
 #[tokio::test]
+async fn a_failed_auth_check_is_a_fault_of_the_origin_and_not_of_the_caller() {
+    let fleet = blog().await;
+    user(&fleet, "junk").get("/home").await.status(401);
+    let counted = async || fleet[0].metric("seawall_page_fallbacks_total").await;
+    for failure in [Reply::status(500), Reply::status(429), Reply::hang_up()] {
+        fleet.origin.reply("/me", failure);
+        user(&fleet, "u1").get("/home").await.status(502).body_has("who the user is");
+    }
+    let before = counted().await;
+    user(&fleet, "u1").get("/pages/7").await.status(200).header("seawall-fallback", "liked");
+    assert_eq!(counted().await, before + 1.0);
+    fleet[0].get("/home").await.status(401);
+}
+
+#[tokio::test]
 async fn only_listed_sites_may_read_a_page() {
     let fleet = blog().await;
     let preflight = |site| {
