@@ -48,7 +48,7 @@ def entry(lab: Lab) -> Result:
     brought buffers and connections to their working size.
     """
     origin = FastOrigin(lab)
-    sidecar = seawall.start(lab, origin, seawall.ITEMS)
+    sidecar = seawall.start(lab, origin, seawall.l1(512) + seawall.ITEMS)
 
     def fill(first: int, count: int) -> tuple[float, int]:
         wrk.replay(lab, sidecar.port, Load(numbered("/items/", count, first)))

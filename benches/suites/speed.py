@@ -43,12 +43,24 @@ def hits(lab: Lab) -> Result:
     standings = contest(lab, origin, entrants, lab.settings.rounds)
     best_p99 = min(standings[rival.name][P99] for rival in rivals)
     return standings.result(
+        standings.speed_target("Seawall", "HAProxy", 1),
         standings.speed_target("Seawall", "HAProxy", 1.3),
         standings.speed_target("Seawall", "nginx", 2),
         standings.speed_target("Seawall", "Varnish", 4),
         at_most("p99 against the best peer's", standings["Seawall"][P99] / best_p99, 1, "×"),
         at_most("Redis commands per 1,000 hits", standings["Seawall"][REDIS] * 1000, 10),
     )
+
+
+@row("headers", "L1 hits with a browser's headers")
+def headers(lab: Lab) -> Result:
+    """The first row's route and keys, with Chrome's 13 headers on each request."""
+    origin = FastOrigin(lab)
+    proxies = [seawall.start(lab, origin, seawall.ITEMS), peers.haproxy(lab, origin)]
+    load = Load(numbered("/items/", 1000), headers=BROWSER)
+    entrants = [Entrant(proxy, load) for proxy in proxies]
+    standings = contest(lab, origin, entrants, lab.settings.rounds)
+    return standings.result(standings.speed_target("Seawall", "HAProxy", 1))
 
 
 @row("browser", "L1 hits with a browser's headers, guards and 50 routes", charted=True)

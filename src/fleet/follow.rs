@@ -54,6 +54,10 @@ pub async fn sync_forever(fleet: Arc<Fleet>, log: Log) {
 pub async fn listen_forever(fleet: Arc<Fleet>, log: Log) {
     loop {
         let (sent, applied) = (Instant::now(), fleet.position());
+        if applied.epoch == 0 {
+            sleep(HEARTBEAT).await;
+            continue;
+        }
         match log.listen(applied).await {
             Ok(None) if sent.elapsed() > SYNC_EVERY => {}
             Ok(Some((first, events))) => {

@@ -2,30 +2,31 @@
 
 use std::hash::{BuildHasherDefault, Hasher};
 
-use smallvec::SmallVec;
+use sha2::{Digest as _, Sha256};
 
-/// A BLAKE3 hash over fields. Each field carries its length, so no two lists of fields run together.
+/// A SHA-256 hash over fields. Each field carries its length, so no two lists of fields run together.
+/// Every hit takes one, and for so few bytes the CPU's SHA instructions beat BLAKE3.
 #[derive(Clone)]
-pub struct Digest(SmallVec<[u8; 512]>);
+pub struct Digest(Sha256);
 
 impl Digest {
     /// `domain` keeps hashes with different purposes apart.
+    #[inline]
     pub fn new(domain: u8) -> Self {
-        let mut bytes = SmallVec::new();
-        bytes.push(domain);
-        Self(bytes)
+        Self(Sha256::new_with_prefix([domain]))
     }
 
+    #[inline]
     pub fn field(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         let bytes = bytes.as_ref();
         match u8::try_from(bytes.len()) {
-            Ok(short) if short < u8::MAX => self.0.push(short),
+            Ok(short) if short < u8::MAX => self.0.update([short]),
             _ => {
-                self.0.push(u8::MAX);
-                self.0.extend_from_slice(&(bytes.len() as u64).to_le_bytes());
+                self.0.update([u8::MAX]);
+                self.0.update((bytes.len() as u64).to_le_bytes());
             }
         }
-        self.0.extend_from_slice(bytes);
+        self.0.update(bytes);
         self
     }
 
@@ -34,8 +35,8 @@ impl Digest {
     }
 
     pub fn wide(&self) -> u128 {
-        let hash = blake3::hash(&self.0);
-        u128::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
+        let hash = self.0.clone().finalize();
+        u128::from_le_bytes(std::array::from_fn(|index| hash[index]))
     }
 
     /// For uses where a collision costs only a miss.

@@ -46,6 +46,7 @@ pub enum Role {
     Keyed,
 }
 
+#[inline]
 pub fn role(route: &Route, name: &HeaderName) -> Role {
     let name = name.as_str();
     match fixed_role(name) {
@@ -60,6 +61,7 @@ pub fn role(route: &Route, name: &HeaderName) -> Role {
 }
 
 /// The roles that `ignore_headers` can't change.
+#[inline]
 pub fn fixed_role(name: &str) -> Option<Role> {
     Some(match name {
         // Host is keyed by itself, and the others frame the message.

@@ -57,13 +57,14 @@ pub struct Keyed<'a> {
     route: &'a Route,
     head: &'a Parts,
     /// Name and `name=value`, sorted by name.
-    pub query: SmallVec<[(Cow<'a, str>, &'a str); 4]>,
+    pub query: SmallVec<[(Cow<'a, str>, &'a str); 3]>,
     /// Every header that is neither neutral nor a credential, sorted by name.
-    pub headers: SmallVec<[(&'a HeaderName, &'a HeaderValue, Role); 8]>,
-    pub credentials: SmallVec<[Credential<'a>; 2]>,
+    pub headers: SmallVec<[(&'a HeaderName, &'a HeaderValue, Role); 6]>,
+    pub credentials: SmallVec<[Credential<'a>; 1]>,
 }
 
 impl<'a> Keyed<'a> {
+    #[inline]
     pub fn of(route: &'a Route, head: &'a Parts) -> Self {
         let mut keyed = Self {
             route,

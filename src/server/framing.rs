@@ -16,6 +16,10 @@ pub struct FramingWatch {
 impl FramingWatch {
     /// Says whether these bytes make a block of lines ambiguous.
     pub fn sees_both(&mut self, bytes: &[u8]) -> bool {
+        let is_between_blocks = self.unfinished.is_empty() && !self.has_length && !self.has_coding;
+        if is_between_blocks && bytes.ends_with(b"\n\r\n") && !may_name_coding(bytes) {
+            return false;
+        }
         let (mut start, mut both) = (0, false);
         for end in memchr::memchr_iter(b'\n', bytes) {
             let line = &bytes[start..end];
@@ -49,6 +53,15 @@ impl FramingWatch {
             Some(_) => {}
         }
     }
+}
+
+/// Looks for the `r-e` of Transfer-Encoding, in a loop that the compiler can vectorise.
+fn may_name_coding(bytes: &[u8]) -> bool {
+    let after = |skipped| bytes.get(skipped..).unwrap_or_default();
+    let triples = bytes.iter().zip(after(1)).zip(after(2));
+    triples.fold(false, |found, ((r, dash), e)| {
+        found | (r | 32 == b'r') & (*dash == b'-') & (e | 32 == b'e')
+    })
 }
 
 #[cfg(test)]
