@@ -28,6 +28,12 @@ impl Copies {
         self.0[coding as usize].get_or_try_init(compress).await
     }
 
+    /// For `Entry::prefetch`.
+    pub fn first_bytes(&self) -> usize {
+        let bodies = self.0.iter().filter_map(OnceCell::get);
+        bodies.filter_map(|body| body.first()).map(|byte| usize::from(*byte)).sum()
+    }
+
     pub fn weight(&self) -> usize {
         size_of::<Self>() + self.0.iter().filter_map(OnceCell::get).map(Bytes::len).sum::<usize>()
     }

@@ -156,6 +156,16 @@ impl Entry {
         })
     }
 
+    /// Reads a byte of each part that a hit needs, so that the CPU waits for their memory once
+    /// and not for one after the other.
+    #[inline]
+    pub fn prefetch(&self) {
+        let lengths = self.headers.iter().map(|(_, value)| value.len());
+        let copies = self.copies.get().map_or(0, |copies| copies.first_bytes());
+        let head = self.encoded.iter().take(512).step_by(64).map(|byte| usize::from(*byte));
+        std::hint::black_box(lengths.chain(head).fold(copies, usize::wrapping_add));
+    }
+
     pub fn id(&self) -> Bytes {
         self.encoded.slice(..ID_LENGTH)
     }

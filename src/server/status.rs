@@ -1,7 +1,6 @@
 //! The Cache-Status header (RFC 9211).
 
 use http::{HeaderName, HeaderValue};
-use smallvec::SmallVec;
 
 use crate::{
     cache::Answer,
@@ -9,11 +8,18 @@ use crate::{
 };
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+const LONGEST: usize = 128;
 
 /// Adds Seawall's member after those of caches nearer the origin.
 pub fn explain(answer: &mut Answer) {
-    let mut text = SmallVec::<[u8; 96]>::from_slice(b"seawall");
-    let mut add = |part: &str| text.extend_from_slice(part.as_bytes());
+    let (mut text, mut length) = ([0; LONGEST], 0);
+    let mut add = |part: &str| {
+        if let Some(room) = text.get_mut(length..length + part.len()) {
+            room.copy_from_slice(part.as_bytes());
+            length += part.len();
+        }
+    };
+    add("seawall");
     add(match answer.outcome {
         Outcome::L1Hit | Outcome::L2Hit | Outcome::Stale => "; hit",
         Outcome::Collapsed => "; fwd=miss; collapsed",
@@ -45,7 +51,7 @@ pub fn explain(answer: &mut Answer) {
         add("; detail=");
         add(detail);
     }
-    if let Ok(value) = HeaderValue::from_bytes(&text) {
+    if let Ok(value) = HeaderValue::from_bytes(&text[..length]) {
         answer.response.headers_mut().append(CACHE_STATUS, value);
     }
 }
