@@ -1,6 +1,8 @@
 # The rule that looks back a day, in steps that keep its test quick.
 rule_files: [rules.yml]
 evaluation_interval: 30m
+# Without this, promtool may run an alert before the records that it reads.
+group_eval_order: [seawall-records, seawall-serving, seawall-fleet, seawall-consistency, seawall-layers, seawall-changes]
 
 tests:
   - name: a hit rate that halves alerts, unless the route is nearly idle

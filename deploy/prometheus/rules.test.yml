@@ -1,6 +1,8 @@
 # promtool test rules deploy/prometheus/*.test.yml
 rule_files: [rules.yml]
 evaluation_interval: 1m
+# Without this, promtool may run an alert before the records that it reads.
+group_eval_order: [seawall-records, seawall-serving, seawall-fleet, seawall-consistency, seawall-layers, seawall-changes]
 
 tests:
   - name: the hit rate leaves out what was never a candidate, and sums over sidecars

@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -17,6 +20,7 @@ use crate::{
 
 /// What Redis spends on a key beyond its value.
 const KEY_OVERHEAD: u64 = 160;
+const REPORTS_TO_FILL: u64 = 64;
 const BUSY_PACE: Duration = Duration::from_millis(200);
 const IDLE_PACE: Duration = Duration::from_secs(5);
 
@@ -29,13 +33,22 @@ pub struct Usage {
     /// Bytes by the seconds until they expire.
     unreported: Mutex<BTreeMap<u64, i64>>,
     wanted: Notify,
+    /// Bytes stored since the last report. Past a share of the size, the next can't wait.
+    fresh: AtomicU64,
+    overdue: Notify,
 }
 
 impl Usage {
     pub fn start(redis: Arc<Redis>, size: u64, used: IntGauge) -> Arc<Self> {
         let size = size.try_into().unwrap_or(i64::MAX);
-        let usage =
-            Arc::new(Self { size, used, unreported: Mutex::default(), wanted: Notify::new() });
+        let usage = Arc::new(Self {
+            size,
+            used,
+            unreported: Mutex::default(),
+            wanted: Notify::new(),
+            fresh: 0.into(),
+            overdue: Notify::new(),
+        });
         tokio::spawn(usage.clone().report_forever(redis));
         usage
     }
@@ -57,6 +70,9 @@ impl Usage {
             }
         }
         self.wanted.notify_one();
+        if self.fresh.fetch_add(new.0, Relaxed) + new.0 > self.size as u64 / REPORTS_TO_FILL {
+            self.overdue.notify_one();
+        }
     }
 
     async fn report_forever(self: Arc<Self>, redis: Arc<Redis>) {
@@ -66,6 +82,7 @@ impl Usage {
             if !asked && self.used.get() == 0 {
                 continue;
             }
+            self.fresh.store(0, Relaxed);
             let changes: Vec<_> =
                 std::mem::take(&mut *self.unreported.lock()).into_iter().collect();
             if let Ok(total) = redis.run::<i64>(Lane::Data, "usage", &TALLY, &[&key], changes).await
@@ -73,7 +90,7 @@ impl Usage {
                 let unreported = self.unreported.lock();
                 self.used.set((total + unreported.values().sum::<i64>()).max(0));
             }
-            tokio::time::sleep(BUSY_PACE).await;
+            let _ = tokio::time::timeout(BUSY_PACE, self.overdue.notified()).await;
         }
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use http::{
-    HeaderName, HeaderValue, Request, Response, StatusCode,
+    HeaderName, HeaderValue, Request, Response,
     header::{EXPECT, HOST, UPGRADE},
 };
 use tokio::{
@@ -28,6 +28,7 @@ use super::{
 };
 use crate::{
     config::{self, origin::Address},
+    policy::storing::is_failure,
     telemetry::origin::{CallResult, OriginMetrics},
 };
 
@@ -246,8 +247,4 @@ fn blame(error: OriginError, connected: &AtomicBool) -> OriginError {
         true => error,
         false => OriginError::Unreachable("no connection within the time-out".into()),
     }
-}
-
-fn is_failure(status: StatusCode) -> bool {
-    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
