@@ -4,31 +4,71 @@ use http::{HeaderMap, HeaderName, HeaderValue, header::AsHeaderName};
 
 use super::{credentials::is_credential_name, route::Route};
 
-macro_rules! neutral {
-    ($($name:literal)*) => {
-        /// Headers that are taken not to change an answer, unless its Vary says so.
-        pub const NEUTRAL: &[&str] = &[$($name),*];
-
-        fn is_neutral(name: &str) -> bool {
-            matches!(name, $($name)|*)
-        }
-    };
-}
-
-neutral! {
-    "user-agent" "referer" "priority" "dnt" "upgrade-insecure-requests" "postman-token"
-    "sec-fetch-dest" "sec-fetch-mode" "sec-fetch-site" "sec-fetch-user" "sec-fetch-storage-access"
-    "sec-ch-ua" "sec-ch-ua-mobile" "sec-ch-ua-platform" "sec-gpc" "sec-purpose"
-    "x-forwarded-for" "x-original-forwarded-for" "x-real-ip" "true-client-ip" "via" "cdn-loop"
-    "x-request-id" "request-id" "x-correlation-id" "correlation-id" "x-request-start"
-    "traceparent" "tracestate" "baggage" "sentry-trace" "uber-trace-id" "newrelic"
-    "b3" "x-b3-traceid" "x-b3-spanid" "x-b3-parentspanid" "x-b3-sampled" "x-b3-flags"
-    "x-ot-span-context" "x-cloud-trace-context" "x-datadog-trace-id" "x-datadog-parent-id"
-    "x-datadog-sampling-priority" "x-datadog-origin" "x-datadog-tags"
-    "x-envoy-attempt-count" "x-envoy-decorator-operation" "x-envoy-expected-rq-timeout-ms"
-    "x-envoy-external-address" "x-envoy-peer-metadata" "x-envoy-peer-metadata-id"
-    "x-amzn-trace-id" "x-amzn-requestid" "x-amz-cf-id" "cloudfront-viewer-address"
-    "cf-ray" "cf-request-id" "cf-connecting-ip" "cf-connecting-ipv6"
+/// Headers that are taken not to change an answer, unless its Vary says so.
+fn is_neutral(name: &str) -> bool {
+    matches!(
+        name,
+        "user-agent"
+            | "referer"
+            | "priority"
+            | "dnt"
+            | "upgrade-insecure-requests"
+            | "postman-token"
+            | "sec-fetch-dest"
+            | "sec-fetch-mode"
+            | "sec-fetch-site"
+            | "sec-fetch-user"
+            | "sec-fetch-storage-access"
+            | "sec-ch-ua"
+            | "sec-ch-ua-mobile"
+            | "sec-ch-ua-platform"
+            | "sec-gpc"
+            | "sec-purpose"
+            | "x-forwarded-for"
+            | "x-original-forwarded-for"
+            | "x-real-ip"
+            | "true-client-ip"
+            | "via"
+            | "cdn-loop"
+            | "x-request-id"
+            | "request-id"
+            | "x-correlation-id"
+            | "correlation-id"
+            | "x-request-start"
+            | "traceparent"
+            | "tracestate"
+            | "baggage"
+            | "sentry-trace"
+            | "uber-trace-id"
+            | "newrelic"
+            | "b3"
+            | "x-b3-traceid"
+            | "x-b3-spanid"
+            | "x-b3-parentspanid"
+            | "x-b3-sampled"
+            | "x-b3-flags"
+            | "x-ot-span-context"
+            | "x-cloud-trace-context"
+            | "x-datadog-trace-id"
+            | "x-datadog-parent-id"
+            | "x-datadog-sampling-priority"
+            | "x-datadog-origin"
+            | "x-datadog-tags"
+            | "x-envoy-attempt-count"
+            | "x-envoy-decorator-operation"
+            | "x-envoy-expected-rq-timeout-ms"
+            | "x-envoy-external-address"
+            | "x-envoy-peer-metadata"
+            | "x-envoy-peer-metadata-id"
+            | "x-amzn-trace-id"
+            | "x-amzn-requestid"
+            | "x-amz-cf-id"
+            | "cloudfront-viewer-address"
+            | "cf-ray"
+            | "cf-request-id"
+            | "cf-connecting-ip"
+            | "cf-connecting-ipv6"
+    )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Keeps from the origin what a route ignores or strips, and from the client what follows from that.
 
 use http::{
-    HeaderMap, HeaderValue,
+    HeaderMap, HeaderName, HeaderValue,
     header::{COOKIE, SET_COOKIE},
     request::Parts,
 };
@@ -24,12 +24,7 @@ impl Withheld {
     /// An origin that saw no session may open a new one, which would log the client out.
     pub fn shield(&self, response: &mut HeaderMap) {
         if self.credentials {
-            let names: Vec<_> = response
-                .keys()
-                .filter(|name| credentials::is_login_header(name.as_str()))
-                .cloned()
-                .collect();
-            names.into_iter().for_each(|name| drop(response.remove(name)));
+            remove_where(response, |name| credentials::is_login_header(name.as_str()));
         } else if !self.cookies.is_empty() {
             let is_new = |line: &&HeaderValue| {
                 !self.cookies.iter().any(|name| *name == credentials::cookie_name(line.as_bytes()))
@@ -79,8 +74,11 @@ pub fn withhold(route: &Route, head: &mut Parts) -> Withheld {
 }
 
 pub fn remove_role(route: &Route, headers: &mut HeaderMap, role: Role) {
-    let names: Vec<_> =
-        headers.keys().filter(|name| headers::role(route, name) == role).cloned().collect();
+    remove_where(headers, |name| headers::role(route, name) == role);
+}
+
+fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    let names: Vec<_> = headers.keys().filter(|name| is_unwanted(name)).cloned().collect();
     for name in names {
         headers.remove(name);
     }
