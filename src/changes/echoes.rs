@@ -20,6 +20,7 @@ const MAX_STEPS: usize = 200_000;
 
 pub struct Echoes<'f> {
     feed: &'f Feed,
+    /// When each is due, and the place after its commit.
     waiting: VecDeque<(Instant, Change, Place)>,
     steps: usize,
 }
@@ -31,6 +32,7 @@ impl<'f> Echoes<'f> {
 
     pub fn add(&mut self, change: &Change, place: Place) {
         if change.is_empty() || self.feed.again == Duration::ZERO {
+            // Nothing to repeat, but the place must still wait for the repeats before it.
             match self.waiting.back_mut() {
                 Some((.., last)) => *last = place,
                 None => self.waiting.push_back((Instant::now(), Change::default(), place)),
@@ -41,7 +43,8 @@ impl<'f> Echoes<'f> {
         if self.steps + change.steps.len() > MAX_STEPS {
             let mut everything = Impact::new(&self.feed.tables);
             everything.widen_all(Cause::Bulk);
-            (change, *self) = (everything.change(), Self::new(self.feed));
+            change = everything.change();
+            *self = Self::new(self.feed);
         }
         self.steps += change.steps.len();
         self.waiting.push_back((Instant::now() + self.feed.again, change, place));

@@ -51,7 +51,7 @@ impl Follower {
         loop {
             let pause = match self.bookmark.take_turn().await {
                 // The lease ends with the turn, so a sidecar that fails lets another try.
-                Ok(Some(turn)) => self.take(turn, &mut setbacks).await,
+                Ok(Some(turn)) => self.follow(turn, &mut setbacks).await,
                 Ok(None) => {
                     self.status.standby();
                     ASK_EVERY
@@ -66,7 +66,7 @@ impl Follower {
     }
 
     /// Follows until the lease is lost or something fails. Returns how long to pause.
-    async fn take(&self, turn: Turn, setbacks: &mut Setbacks) -> Duration {
+    async fn follow(&self, turn: Turn, setbacks: &mut Setbacks) -> Duration {
         if setbacks.place != turn.place {
             *setbacks = Setbacks { place: turn.place.clone(), ..Setbacks::default() };
         }
@@ -76,7 +76,7 @@ impl Follower {
         let read = AssertUnwindSafe(self.read(place, &echoes, setbacks)).catch_unwind();
         let failure = tokio::select! {
             failure = read => failure.unwrap_or(Failure::Stream("an event is malformed".into())),
-            () = self.save(&turn, &echoes) => return Duration::ZERO,
+            () = self.repeat_and_save(&turn, &echoes) => return Duration::ZERO,
         };
         match failure {
             Failure::Server(_) => {}
@@ -119,7 +119,7 @@ impl Follower {
     }
 
     /// Returns when the turn is over.
-    async fn save(&self, turn: &Turn, echoes: &Mutex<Echoes<'_>>) {
+    async fn repeat_and_save(&self, turn: &Turn, echoes: &Mutex<Echoes<'_>>) {
         let mut unsaved = None;
         while !turn.is_over() {
             sleep(TICK).await;

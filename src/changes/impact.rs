@@ -24,8 +24,11 @@ const MAX_FILLINGS: usize = 5000;
 /// For each of a table's `columns`, the ways in which a URL may spell its value; none if unknown.
 pub type Row = Vec<Vec<String>>;
 
+/// The spellings of each of a template's placeholders, in order.
+type Values<'r> = Vec<&'r [String]>;
+
 /// Why a change purges more than its rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
     Bulk,
@@ -58,6 +61,7 @@ pub struct Impact<'t> {
     tables: &'t [Table],
     /// By the indexes of a table and of its target.
     reaches: BTreeMap<(usize, usize), Reach>,
+    /// How many changed, by the index of their table.
     pub rows: BTreeMap<usize, u64>,
     pub causes: BTreeSet<(usize, Cause)>,
 }
@@ -75,24 +79,16 @@ impl<'t> Impact<'t> {
             let reach =
                 self.reaches.entry((index, place)).or_insert(Reach::Exactly(HashSet::new()));
             let Reach::Exactly(known) = reach else { continue };
-            let (old, new) = (
-                before.map(|row| values(table, template, row)),
-                after.map(|row| values(table, template, row)),
-            );
-            let new = new.filter(|new| Some(new) != old.as_ref());
-            let old = old.filter(|old| match target {
-                // An id that the row had before is nothing to learn, unless it may have changed.
-                Target::Id(_) => after.is_some() && new.is_none() && is_unknown(old),
-                _ => true,
-            });
-            let mut cause = None;
-            for values in old.iter().chain(&new) {
-                cause = cause.or(is_unknown(values).then_some(Cause::Unreadable));
+            let [old, new] = [before, after].map(|row| row.map(|row| values(table, template, row)));
+            let mut is_unreadable = false;
+            for values in sides_to_fill(*target, old, new).iter().flatten() {
+                is_unreadable |= is_unknown(values);
                 known.extend(fillings(*target, template, values));
             }
-            if let Some(cause) = cause.or((known.len() > MAX_FILLINGS).then_some(Cause::Bulk)) {
+            if is_unreadable || known.len() > MAX_FILLINGS {
                 *reach = Reach::Wide;
-                self.causes.insert((index, cause));
+                self.causes
+                    .insert((index, if is_unreadable { Cause::Unreadable } else { Cause::Bulk }));
             }
         }
     }
@@ -121,8 +117,21 @@ impl<'t> Impact<'t> {
     }
 }
 
-/// The spellings of each of the template's placeholders, in order.
-fn values<'r>(table: &Table, template: &Template, row: &'r Row) -> Vec<&'r [String]> {
+fn sides_to_fill<'r>(
+    target: Target,
+    old: Option<Values<'r>>,
+    new: Option<Values<'r>>,
+) -> [Option<Values<'r>>; 2] {
+    match target {
+        // An id that the row had before is nothing to learn. One that can't be read may be new.
+        Target::Id(_) if old == new => [None, new.filter(|new| is_unknown(new))],
+        Target::Id(_) => [None, new],
+        _ if old == new => [None, new],
+        _ => [old, new],
+    }
+}
+
+fn values<'r>(table: &Table, template: &Template, row: &'r Row) -> Values<'r> {
     let spellings = |name| row.get(table.columns.iter().position(|column| column == name)?);
     template.names().map(|name| spellings(name).map_or(&[][..], Vec::as_slice)).collect()
 }
@@ -143,6 +152,7 @@ fn fillings(target: Target, template: &Template, values: &[&[String]]) -> Vec<St
         Target::Id(_) => &[|text| text.into()],
     };
     let combinations: usize = values.iter().map(|spellings| spellings.len()).product();
+    // A combination's number has one digit for each placeholder, which picks its spelling.
     let fill = |mut combination: usize, form: &Form| {
         let mut values = values.iter();
         template.fill(|_| {

@@ -1,7 +1,7 @@
 //! Purges what writers change in the database without passing through a sidecar.
 //!
 //! `mysql` turns a binlog into commits, `impact` turns their rows into purges, and the `follower`
-//! publishes those and moves the `bookmark`.
+//! publishes those, repeats them as `echoes`, and moves the `bookmark`.
 
 mod bookmark;
 mod echoes;

@@ -16,7 +16,7 @@ const REPEAT_LINES_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq, VariantArray, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum State {
+enum State {
     Following,
     /// Another sidecar has the lease.
     Standby,

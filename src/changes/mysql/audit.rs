@@ -1,38 +1,14 @@
 //! What keeps the feed from working, and the statements that put it right.
 
-use std::fmt;
-
 use futures_util::StreamExt;
 use mysql_async::Error;
 
 use super::{
+    fault::Fault,
     schema::Schema,
-    server::{self, Head, Session, in_time},
+    server::{Head, Place, Session, in_time, is_denied},
 };
 use crate::config::changes::Feed;
-
-/// The server's codes for a privilege that is missing.
-pub const DENIED: [u16; 5] = [1044, 1045, 1142, 1143, 1227];
-
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Fault {
-    pub problem: String,
-    pub fix: Option<String>,
-}
-
-impl Fault {
-    pub(super) fn new(problem: impl ToString, fix: impl Into<Option<String>>) -> Self {
-        let line = |text: String| text.replace(char::is_control, " ");
-        Self { problem: line(problem.to_string()), fix: fix.into().map(line) }
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.problem)?;
-        self.fix.iter().try_for_each(|fix| write!(f, ". To fix it: {fix}"))
-    }
-}
 
 /// Tries all that the feed does, and changes nothing.
 pub async fn audit(feed: &Feed) -> Vec<Fault> {
@@ -48,9 +24,8 @@ async fn examine(feed: &Feed) -> Result<Vec<Fault>, Error> {
 
     let [no_client, no_slave] = ["REPLICATION CLIENT", "REPLICATION SLAVE"].map(|privilege| {
         let problem = format!("{} lacks the privilege {privilege}", session.account);
-        Fault::new(problem, grant(&session, privilege, "*.*"))
+        Fault::new(problem, session.grant(privilege, "*.*"))
     });
-    let is_denied = |error: &Error| server::code(error).is_some_and(|code| DENIED.contains(&code));
     let head = match session.head().await {
         Err(error) if is_denied(&error) => {
             faults.push(no_client);
@@ -60,9 +35,9 @@ async fn examine(feed: &Feed) -> Result<Vec<Fault>, Error> {
     };
     faults.extend(head.iter().flat_map(|head| left_out(head, feed)));
 
+    // Without a head the request may fail in any way, but it still shows a missing privilege.
     let has_head = head.is_some();
-    let oldest =
-        server::Place { server: String::new(), file: String::new(), begun: None, offset: 4 };
+    let oldest = Place { server: String::new(), file: String::new(), begun: None, offset: 4 };
     let place = head.map_or(oldest, |head| head.place);
     match async { session.stream(&place).await?.next().await.transpose() }.await {
         Err(error) if is_denied(&error) => faults.push(no_slave),
@@ -72,13 +47,7 @@ async fn examine(feed: &Feed) -> Result<Vec<Fault>, Error> {
     Ok(faults)
 }
 
-pub(super) fn grant(session: &Session, privilege: &str, on: &str) -> String {
-    let (user, host) = session.account.rsplit_once('@').unwrap_or((&session.account, "%"));
-    let [user, host] = [user, host].map(|text| text.replace('\'', "''"));
-    format!("GRANT {privilege} ON {on} TO '{user}'@'{host}';")
-}
-
-pub(super) fn settings(session: &Session) -> Vec<Fault> {
+pub fn settings(session: &Session) -> Vec<Fault> {
     let mut faults = Vec::new();
     let restart = |line: &str| format!("put `{line}` under [mysqld] in my.cnf, and restart");
     if session.variable("log_bin") != "ON" {
@@ -108,7 +77,7 @@ pub(super) fn settings(session: &Session) -> Vec<Fault> {
     faults
 }
 
-pub(super) fn left_out(head: &Head, feed: &Feed) -> Vec<Fault> {
+pub fn left_out(head: &Head, feed: &Feed) -> Vec<Fault> {
     let names = |list: &str, name: &str| list.split(',').any(|one| one.eq_ignore_ascii_case(name));
     let tables = feed.tables.iter().map(|table| &table.name);
     tables

@@ -9,7 +9,7 @@ use mysql_async::{Error, Row, prelude::Queryable};
 use regex::Regex;
 
 use super::{
-    audit::{self, DENIED, Fault},
+    fault::Fault,
     server::{self, Session, text},
     spelling::Spelling,
 };
@@ -72,18 +72,7 @@ impl Schema {
             let own = schema.watch(session, &table.name).await?;
             schema.watched[own].configured = Some(index);
             schema.faults.extend(column_faults(&schema.watched[own], table));
-
-            let (mut visited, mut cascades) = (vec![own], schema.watched[own].parents.clone());
-            while let Some(Cascade { parent, on_delete, on_update }) = cascades.pop() {
-                let found = schema.watch(session, &parent).await?;
-                let parent = &mut schema.watched[found];
-                parent.deletes_reach.extend(on_delete.then_some(index));
-                parent.updates_reach.extend(on_update.into_iter().map(|column| (column, index)));
-                if !visited.contains(&found) {
-                    visited.push(found);
-                    cascades.extend_from_slice(&parent.parents);
-                }
-            }
+            schema.watch_parents(session, own, index).await?;
         }
         Ok(schema)
     }
@@ -93,6 +82,28 @@ impl Schema {
         self.by_name.get(&format!("{database}.{table}").to_lowercase()).copied()
     }
 
+    /// Watches each table whose changes cascade into `own`, the configured table with this `index`.
+    async fn watch_parents(
+        &mut self,
+        session: &mut Session,
+        own: usize,
+        index: usize,
+    ) -> Result<(), Error> {
+        let (mut visited, mut cascades) = (vec![own], self.watched[own].parents.clone());
+        while let Some(Cascade { parent, on_delete, on_update }) = cascades.pop() {
+            let found = self.watch(session, &parent).await?;
+            let parent = &mut self.watched[found];
+            parent.deletes_reach.extend(on_delete.then_some(index));
+            parent.updates_reach.extend(on_update.into_iter().map(|column| (column, index)));
+            if !visited.contains(&found) {
+                visited.push(found);
+                cascades.extend_from_slice(&parent.parents);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the table's index in `watched`.
     async fn watch(&mut self, session: &mut Session, name: &TableName) -> Result<usize, Error> {
         if let Some(known) = self.find(&name.database, &name.table) {
             return Ok(known);
@@ -113,16 +124,16 @@ impl Schema {
                 format!("{name} is a view, and the binlog has only the tables behind it"),
                 None,
             )),
-            Err(error) => Some(match server::code(&error) {
-                Some(code) if NO_SUCH_TABLE.contains(&code) => {
-                    Fault::new(format!("there is no table {name}"), None)
-                }
-                Some(code) if DENIED.contains(&code) => Fault::new(
-                    format!("there is no table {name} that {} may read", session.account),
-                    audit::grant(session, "SELECT", &quoted),
-                ),
-                _ => return Err(error),
-            }),
+            Err(error)
+                if server::code(&error).is_some_and(|code| NO_SUCH_TABLE.contains(&code)) =>
+            {
+                Some(Fault::new(format!("there is no table {name}"), None))
+            }
+            Err(error) if server::is_denied(&error) => Some(Fault::new(
+                format!("there is no table {name} that {} may read", session.account),
+                session.grant("SELECT", &quoted),
+            )),
+            Err(error) => return Err(error),
         };
         self.faults.extend(fault);
         self.by_name.insert(name.to_string().to_lowercase(), self.watched.len());
@@ -131,7 +142,7 @@ impl Schema {
     }
 }
 
-/// Says whether it is a table at all.
+/// Fills in its columns and parents. False for a view.
 async fn describe(session: &mut Session, quoted: &str, table: &mut Watched) -> Result<bool, Error> {
     let connection = &mut session.connection;
     // This comes first because it waits for a schema change that is logged but not yet finished.
@@ -140,6 +151,7 @@ async fn describe(session: &mut Session, quoted: &str, table: &mut Watched) -> R
             Err(error) if server::describe(&error).starts_with("SHOW VIEW") => None,
             created => created?,
         };
+    // A view's row has four columns.
     let Some(created) = created.filter(|row| row.len() == 2) else { return Ok(false) };
     table.parents = cascades(&text(&created, 1), &table.name.database);
     let columns: Vec<Row> = connection.query(format!("SHOW FULL COLUMNS FROM {quoted}")).await?;

@@ -9,9 +9,12 @@ use crate::config::changes::Server;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const SYNTAX_ERROR: u16 = 1064;
+/// The server's codes for a privilege that is missing.
+const DENIED: [u16; 5] = [1044, 1045, 1142, 1143, 1227];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    /// The binlog could not be opened.
     #[error("{0}")]
     Server(String),
     /// The binlog was being read.
@@ -73,6 +76,10 @@ pub fn code(error: &Error) -> Option<u16> {
     }
 }
 
+pub fn is_denied(error: &Error) -> bool {
+    code(error).is_some_and(|code| DENIED.contains(&code))
+}
+
 /// A column of a result. NULL is empty.
 pub fn text(row: &Row, index: usize) -> String {
     let bytes: Option<Vec<u8>> = row.get_opt(index).and_then(Result::ok);
@@ -106,6 +113,13 @@ impl Session {
 
     pub fn is_mariadb(&self) -> bool {
         self.variable("version").contains("MariaDB")
+    }
+
+    /// The statement that would give this account a privilege.
+    pub fn grant(&self, privilege: &str, on: &str) -> String {
+        let (user, host) = self.account.rsplit_once('@').unwrap_or((&self.account, "%"));
+        let [user, host] = [user, host].map(|text| text.replace('\'', "''"));
+        format!("GRANT {privilege} ON {on} TO '{user}'@'{host}';")
     }
 
     /// None if the server keeps no binlog.

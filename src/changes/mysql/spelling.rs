@@ -99,7 +99,8 @@ impl Spelling {
 
 /// MariaDB's binlog doesn't say which columns are unsigned, so only the low bits can be trusted.
 fn integer(raw: i64, bits: u32, unsigned: bool) -> String {
-    let (spare, high) = (64 - bits, raw << (64 - bits));
+    let spare = 64 - bits;
+    let high = raw << spare;
     if unsigned { (high.cast_unsigned() >> spare).to_string() } else { (high >> spare).to_string() }
 }
 

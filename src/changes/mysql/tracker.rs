@@ -1,0 +1,63 @@
+//! Reads the schema again when the binlog shows that it may have changed.
+
+use std::collections::HashMap;
+
+use mysql_async::binlog::events::TableMapEvent;
+
+use super::{
+    fault::Fault,
+    schema::{Schema, Watched},
+    server::{Failure, Session, in_time},
+};
+use crate::config::changes::Feed;
+
+pub struct Tracker {
+    pub schema: Schema,
+    /// Has the schema read again before the next rows.
+    pub is_old: bool,
+    /// By the index of a watched table. The server gives it a new id whenever it may have been altered.
+    table_ids: HashMap<usize, u64>,
+}
+
+impl Tracker {
+    pub fn new(schema: Schema) -> Self {
+        Self { schema, is_old: false, table_ids: HashMap::new() }
+    }
+
+    pub fn watched(&self, map: &TableMapEvent<'_>) -> Option<&Watched> {
+        self.index(map).map(|index| &self.schema.watched[index])
+    }
+
+    /// Rows of this table follow, so its columns must be known. Returns the faults of a new schema.
+    pub async fn meet(
+        &mut self,
+        map: &TableMapEvent<'_>,
+        feed: &Feed,
+    ) -> Result<Vec<Fault>, Failure> {
+        let known_id = self.index(map).and_then(|index| self.table_ids.get(&index));
+        let mut faults = Vec::new();
+        if self.is_old || known_id.is_some_and(|known| *known != map.table_id()) {
+            *self = Self::new(read_again(feed).await?);
+            faults.clone_from(&self.schema.faults);
+        }
+        if let Some(index) = self.index(map) {
+            self.table_ids.insert(index, map.table_id());
+        }
+        Ok(faults)
+    }
+
+    fn index(&self, map: &TableMapEvent<'_>) -> Option<usize> {
+        self.schema.find(&map.database_name(), &map.table_name())
+    }
+}
+
+/// On a connection of its own, since the reader's carries nothing but the binlog.
+async fn read_again(feed: &Feed) -> Result<Schema, Failure> {
+    let read = in_time(async {
+        let mut session = Session::open(&feed.server).await?;
+        let schema = Schema::read(&mut session, &feed.tables).await?;
+        session.connection.disconnect().await?;
+        Ok(schema)
+    });
+    read.await.map_err(|failure| Failure::Stream(failure.to_string()))
+}
