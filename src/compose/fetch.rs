@@ -10,8 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{Assembled, Composer, failure, unfilled};
 use crate::{
-    cache::Inbound,
-    cache::Problem,
+    cache::{Inbound, Problem},
     origin::Body,
     policy::{
         headers::{self, Role},

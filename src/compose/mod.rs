@@ -27,11 +27,11 @@ use crate::{
 /// What the pages and parts of one client request have in common.
 #[derive(Clone, Copy)]
 pub struct Composer<'a> {
-    pub site: &'a Arc<Site>,
-    pub layers: &'a Layers,
-    pub caller: Caller,
+    site: &'a Arc<Site>,
+    layers: &'a Layers,
+    caller: Caller,
     /// How many pages lie around this one.
-    pub depth: usize,
+    depth: usize,
 }
 
 pub struct Assembled {
@@ -49,6 +49,10 @@ struct Assembly<'a, 't> {
 }
 
 impl<'a> Composer<'a> {
+    pub fn new(site: &'a Arc<Site>, layers: &'a Layers, caller: Caller) -> Self {
+        Self { site, layers, caller, depth: 0 }
+    }
+
     /// Boxed, since a part may be a page.
     pub fn assemble(
         self,
@@ -66,12 +70,9 @@ impl<'a> Composer<'a> {
             let assembly = Assembly { composer: self, target, head, user: OnceCell::new() };
             let results = join_all(page.parts.iter().map(|part| assembly.part_in_time(part))).await;
             let assembled = assembly.splice(&page.parts, results);
-            let status =
-                assembled.as_ref().map_or_else(|problem| problem.status, |_| StatusCode::OK);
-            // Any other page may come out whole for an id that doesn't exist.
-            let is_proof =
-                |part: &Part| matches!(part.source, Source::Get(_)) && part.fallback.is_none();
-            if page.parts.iter().any(is_proof) {
+            if page.proves_existence() {
+                let status =
+                    assembled.as_ref().map_or_else(|problem| problem.status, |_| StatusCode::OK);
                 target.endpoint.observe(admitted, status);
             }
             assembled
@@ -88,9 +89,8 @@ impl Assembly<'_, '_> {
     ) -> Result<Assembled, Problem> {
         let (mut json, mut fell_back, mut failures) = (Vec::new(), Vec::new(), Vec::new());
         for (Part { name, fallback, .. }, result) in parts.iter().zip(results) {
-            json.extend(
-                [if json.is_empty() { "{\"" } else { ",\"" }, name, "\":"].concat().bytes(),
-            );
+            let separator = if json.is_empty() { '{' } else { ',' };
+            json.extend(format!("{separator}\"{name}\":").bytes());
             match (result, fallback) {
                 (Ok(part), _) => {
                     json.extend_from_slice(&part.json);
@@ -126,7 +126,7 @@ impl Assembly<'_, '_> {
     }
 
     async fn part(&self, part: &Part) -> Result<Assembled, Problem> {
-        let user = if part.needs_user { Some(self.user().await?) } else { None };
+        let user = if part.source.needs_user() { Some(self.user().await?) } else { None };
         let value = |name: &str| match name {
             USER => user.map(Cow::Borrowed),
             _ => self.target.values.only(name),

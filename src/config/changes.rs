@@ -67,7 +67,7 @@ impl fmt::Debug for Server {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableName {
     pub database: String,
     pub table: String,

@@ -58,21 +58,21 @@ pub(super) fn page(
     }
     let part = |(name, table): (&String, &PartTable)| {
         layers::check_name(name).map_err(|cause| Invalid::new(name, cause))?;
-        Reader { table, route, pattern, file }.part(name).map_err(|invalid| invalid.under(name))
+        PartReader { table, route, pattern, file }.part(name).map_err(|invalid| invalid.under(name))
     };
     let parts: Result<Vec<_>, _> = route.compose.iter().map(part).collect();
     let parts = parts.map_err(|invalid| invalid.under("compose"))?;
     Ok((!parts.is_empty()).then_some(Page { parts }))
 }
 
-struct Reader<'a> {
+struct PartReader<'a> {
     table: &'a PartTable,
     route: &'a RouteTable,
     pattern: &'a Pattern,
     file: &'a File,
 }
 
-impl Reader<'_> {
+impl PartReader<'_> {
     fn part(&self, name: &str) -> Result<Part, Invalid> {
         let table = self.table;
         let source = self.source()?;
@@ -85,15 +85,11 @@ impl Reader<'_> {
         if let Some((key, _, cause)) = strays.into_iter().find(|(_, applies, _)| *applies) {
             return Err(Invalid::new(key, cause));
         }
-        let origins = self.file.origin.as_ref().map(|origin| origin.timeout);
-        let timeout = table.timeout.or(self.route.timeout);
-        let timeout = timeout.or(origins.filter(|_| table.fallback.is_none()));
-        let texts = [&table.get, &table.id, &table.member].into_iter().flatten();
-        let mut templates = texts.filter_map(|text| text.parse::<Template>().ok());
+        let origin = self.file.origin.as_ref().filter(|_| table.fallback.is_none());
+        let timeout = table.timeout.or(self.route.timeout).or(origin.map(|origin| origin.timeout));
         Ok(Part {
             name: name.to_owned(),
             source,
-            needs_user: templates.any(|template| template.names().any(|name| name == USER)),
             timeout: timeout.map_or(Duration::from_secs(1), |span| span.0),
             fallback: table.fallback.as_ref().map(ToString::to_string),
         })
@@ -149,21 +145,26 @@ impl Reader<'_> {
             .ok_or_else(|| fault("this part needs one"))?
             .parse()
             .map_err(|cause: String| fault(&cause))?;
-        for name in template.names() {
-            let is_parameter = self.pattern.names().any(|known| known == name)
-                || self.route.params.contains_key(name);
-            return Err(match (name, is_parameter) {
-                (USER, true) => {
-                    fault("{user} comes only from [auth]: rename the route's parameter")
-                }
-                (USER, false) if self.file.auth.is_none() => fault("{user} needs [auth]"),
-                (USER, false) | (_, true) => continue,
-                _ => fault(&format!(
-                    "{{{name}}} is not in this route's path; if it is a query parameter, give it a rule in params"
-                )),
-            });
-        }
+        template
+            .names()
+            .try_for_each(|name| self.check_placeholder(name))
+            .map_err(|cause| fault(&cause))?;
         Ok(template)
+    }
+
+    fn check_placeholder(&self, name: &str) -> Result<(), String> {
+        let is_parameter =
+            self.pattern.names().any(|known| known == name) || self.route.params.contains_key(name);
+        match (name, is_parameter) {
+            (USER, true) => {
+                Err("{user} comes only from [auth]: rename the route's parameter".into())
+            }
+            (USER, false) if self.file.auth.is_none() => Err("{user} needs [auth]".into()),
+            (USER, false) | (_, true) => Ok(()),
+            _ => Err(format!(
+                "{{{name}}} is not in this route's path; if it is a query parameter, give it a rule in params"
+            )),
+        }
     }
 }
 

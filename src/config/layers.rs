@@ -92,7 +92,7 @@ impl Kind {
 }
 
 /// One table of any kind, with the defaults filled in.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Spec {
     pub kind: Kind,
     pub name: String,
@@ -104,7 +104,7 @@ pub struct Spec {
     pub timeout: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Flush {
     pub path: PathAndQuery,
     pub every: Duration,
@@ -116,13 +116,13 @@ pub(super) fn build(file: &File, routes: &mut Routes) -> Result<Vec<Spec>, Inval
     let counters = file.counters.iter().map(|(name, table)| (Kind::Counter, name, table.into()));
     let sets = file.sets.iter().map(|(name, table)| (Kind::Set, name, table.into()));
     let lists = file.lists.iter().map(|(name, table)| (Kind::List, name, table.into()));
-    let spec = |(kind, name, keys): (Kind, &String, Keys)| {
+    let spec = |(kind, name, table): (Kind, &String, AnyTable)| {
         let here = |cause| Invalid::new(name, cause).under(kind.plural());
         if file.redis.is_none() {
             return Err(here("live layers are kept in Redis, so they need [redis]"));
         }
         check_name(name).map_err(here)?;
-        keys.spec(kind, name, file, routes).map_err(|fault| fault.under(name).under(kind.plural()))
+        table.spec(kind, name, file, routes).map_err(|fault| fault.under(name).under(kind.plural()))
     };
     counters.chain(sets).chain(lists).map(spec).collect()
 }
@@ -142,14 +142,30 @@ pub(super) fn sample(template: &Template) -> Option<PathAndQuery> {
     text.parse().ok().filter(|_| is_path)
 }
 
-/// The keys of all three tables.
-#[derive(Default)]
-struct Keys {
+/// Reads an origin path that has just these placeholders, and keeps clients from it.
+fn hide(
+    routes: &mut Routes,
+    key: &str,
+    text: &str,
+    names: &[&str],
+    example: &str,
+) -> Result<(Template, PathAndQuery), Invalid> {
+    let fault = || Invalid::new(key, format!("write a path on the origin, such as {example:?}"));
+    let template: Template = text.trim().parse().map_err(|_| fault())?;
+    let mut used: Vec<_> = template.names().collect();
+    used.dedup();
+    let path = sample(&template).filter(|_| used == names).ok_or_else(fault)?;
+    routes.hide(text.trim().parse::<Pattern>().map_err(|_| fault())?);
+    Ok((template, path))
+}
+
+/// A table of any kind. A set's has every key but `keep`.
+struct AnyTable {
     table: SetTable,
     keep: Option<u32>,
 }
 
-impl From<&CounterTable> for Keys {
+impl From<&CounterTable> for AnyTable {
     fn from(table: &CounterTable) -> Self {
         let CounterTable { load, flush, flush_every, flush_at, idle, timeout } = table.clone();
         let storage = Storage::default();
@@ -157,20 +173,20 @@ impl From<&CounterTable> for Keys {
     }
 }
 
-impl From<&SetTable> for Keys {
+impl From<&SetTable> for AnyTable {
     fn from(table: &SetTable) -> Self {
         Self { table: table.clone(), keep: None }
     }
 }
 
-impl From<&ListTable> for Keys {
+impl From<&ListTable> for AnyTable {
     fn from(table: &ListTable) -> Self {
         let ListTable { load, keep, idle, timeout } = table.clone();
         Self { table: SetTable { load, idle, timeout, ..SetTable::default() }, keep }
     }
 }
 
-impl Keys {
+impl AnyTable {
     fn spec(
         self,
         kind: Kind,
@@ -180,18 +196,9 @@ impl Keys {
     ) -> Result<Spec, Invalid> {
         self.check(kind)?;
         let SetTable { load, flush, flush_every, flush_at, storage, idle, timeout } = self.table;
-        let mut hidden = |key: &str, text: String, names: &[&str], example: &str| {
-            let fault =
-                || Invalid::new(key, format!("write a path on the origin, such as {example:?}"));
-            let template: Template = text.trim().parse().map_err(|_| fault())?;
-            let mut used: Vec<_> = template.names().collect();
-            used.dedup();
-            let path = sample(&template).filter(|_| used == names).ok_or_else(fault)?;
-            routes.hide(text.trim().parse::<Pattern>().map_err(|_| fault())?);
-            Ok::<_, Invalid>((template, path))
-        };
-        let load = load.map(|text| hidden("load", text, &["id"], "/internal/blogs/{id}/views"));
-        let flush = flush.map(|text| hidden("flush", text, &[], "/internal/views"));
+        let load =
+            load.map(|text| hide(routes, "load", &text, &["id"], "/internal/blogs/{id}/views"));
+        let flush = flush.map(|text| hide(routes, "flush", &text, &[], "/internal/views"));
         let usual = Span::secs(5).0;
         let patience = file.origin.as_ref().map_or(usual, |origin| origin.timeout.0.min(usual));
         Ok(Spec {

@@ -1,6 +1,6 @@
 //! Changes to counters and sets. The script that makes one also marks it for the flush.
 
-use std::sync::{Arc, LazyLock, atomic::Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 use ::redis::ToRedisArgs;
 use http::StatusCode;
@@ -18,14 +18,14 @@ static INCREMENT: LazyLock<Script> = script!("increment.lua", "");
 static FLAG: LazyLock<Script> = script!("flag.lua", "");
 
 impl Layer {
-    /// Calls with the same `token` count once, and all get the first one's answer.
+    /// Calls with the same Idempotency-Key count once, and all get the first one's answer.
     pub async fn increment(
         self: &Arc<Self>,
         id: &Name,
         by: i64,
-        token: Option<&[u8]>,
+        idempotency_key: Option<&[u8]>,
     ) -> Result<Reading, Problem> {
-        let once = token.map(|token| self.keys.once(id, "", token));
+        let once = idempotency_key.map(|key| self.keys.once(id, "", key));
         let (outcome, value) = self.change(&INCREMENT, id, once, (&**id, by)).await?;
         match &*outcome {
             "overflow" => Err(Problem::bad_request("the counter would no longer fit in 64 bits")),
@@ -65,8 +65,10 @@ impl Layer {
         for _ in 0..ATTEMPTS {
             let (outcome, value): (String, i64) =
                 self.store.run("layer_change", script, &keys, args).await?;
-            if outcome == "changed" {
-                self.count_changes(1);
+            if outcome == "changed"
+                && let Some(flush) = &self.spec.flush
+            {
+                self.flush_state.count_change(flush.at);
             }
             if outcome != "missing" {
                 return Ok((outcome, value));
@@ -74,16 +76,6 @@ impl Layer {
             self.load(id).await?;
         }
         Err(vanished())
-    }
-
-    /// Enough of them bring on a flush.
-    pub(super) fn count_changes(&self, count: u32) {
-        let count = u64::from(count);
-        if let Some(flush) = &self.spec.flush
-            && self.memory.changes.fetch_add(count, Relaxed) + count >= flush.at.into()
-        {
-            self.memory.flush_due.notify_one();
-        }
     }
 }
 

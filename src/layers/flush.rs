@@ -4,7 +4,7 @@
 //! work: rows are totals with versions, and a mark is cleared only for the version that was posted.
 
 use std::{
-    sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -52,6 +52,7 @@ enum Next {
     Now,
     /// Enough changes end it early.
     Rest(Duration),
+    /// Nothing ends it early.
     Wait(Duration),
 }
 
@@ -70,11 +71,11 @@ pub async fn run(layer: Arc<Layer>, settings: Flush, series: FlushSeries) {
     loop {
         // The Redis client has logged and counted its own errors.
         let next = flusher.step().await.unwrap_or(Next::Wait(LOOK_AGAIN));
-        // After a failure too: another sidecar's origin may be healthy.
+        // The lease is given up at every pause, after a failure too: another sidecar's origin may be healthy.
         flusher.lease.take_if(|lease| !matches!(next, Next::Now) || !lease.is_held());
         match next {
             Next::Now => {}
-            Next::Rest(span) => _ = timeout(span, flusher.layer.memory.flush_due.notified()).await,
+            Next::Rest(span) => _ = timeout(span, flusher.layer.flush_state.due.notified()).await,
             Next::Wait(span) => sleep(span).await,
         }
     }
@@ -82,22 +83,20 @@ pub async fn run(layer: Arc<Layer>, settings: Flush, series: FlushSeries) {
 
 impl Flusher {
     async fn step(&mut self) -> Result<Next, Problem> {
-        let (layer, Flush { every, at, .. }) = (self.layer.clone(), self.settings.clone());
-        let changes = layer.memory.changes.load(Relaxed);
+        let Flush { every, at, .. } = self.settings;
+        // Counted before the survey, so that each of them is flushed or in the backlog.
+        let changes = self.layer.flush_state.changes();
         let (backlog, age) = self.survey().await?;
         let waiting: usize = backlog.iter().map(|(_, rows)| rows).sum();
         self.series.unflushed.set(waiting as i64);
         self.series.age.set(age.as_secs_f64());
-        let settle = || {
-            let less = |now: u64| Some(now.saturating_sub(changes));
-            _ = layer.memory.changes.fetch_update(Relaxed, Relaxed, less);
-        };
         if waiting == 0 {
-            settle();
+            self.layer.flush_state.settle(changes);
             (self.failures, self.batch_size) = (0, MAX_ROWS);
             return Ok(Next::Rest(every.min(LONGEST_REST)));
         }
-        if age < every && changes.max(waiting as u64) < at.into() && self.failures == 0 {
+        let is_due = age >= every || changes.max(waiting as u64) >= at.into() || self.failures > 0;
+        if !is_due {
             return Ok(Next::Rest((every - age).min(LONGEST_REST)));
         }
         if !self.has_turn().await? {
@@ -113,7 +112,7 @@ impl Flusher {
         }
         // What a small batch has left behind is still due.
         if rows.len() >= waiting {
-            settle();
+            self.layer.flush_state.settle(changes);
         }
         Ok(Next::Now)
     }
@@ -132,18 +131,18 @@ impl Flusher {
 
     /// The rows waiting in each bucket, and the age of the oldest.
     async fn survey(&self) -> Result<(Vec<(Bucket, usize)>, Duration), Problem> {
-        let Layer { keys, store, memory, .. } = &*self.layer;
+        let Layer { keys, store, flush_state, .. } = &*self.layer;
         let job = |bucket| Job {
             bucket,
             keys: keys.of_bucket(bucket, &["since", "birth"]),
-            args: vec![memory.birth(bucket).to_string()],
+            args: vec![flush_state.birth(bucket).to_string()],
         };
         let jobs: Vec<_> = Bucket::all().map(job).collect();
         let replies: Vec<(usize, u64, u64)> =
             store.run_each("layer_flush", &SURVEY, &[], &jobs).await?;
         let (mut backlog, mut oldest) = (Vec::new(), 0);
         for (bucket, (rows, age, born)) in Bucket::all().zip(replies) {
-            memory.saw_birth(bucket, born);
+            flush_state.saw_birth(bucket, born);
             backlog.push((bucket, rows));
             oldest = oldest.max(age);
         }
@@ -170,10 +169,11 @@ impl Flusher {
 
     async fn post(&self, rows: &[Row]) -> anyhow::Result<()> {
         let layer = &self.layer;
+        let rows: Vec<_> = rows.iter().map(Row::posted).collect();
         let request = Request::post(self.settings.path.clone())
             .header(CONTENT_TYPE, "application/json")
             .extension(Repeatable)
-            .body(Body::held(serde_json::to_vec(&Vec::from_iter(rows.iter().map(Row::posted)))?))?;
+            .body(Body::held(serde_json::to_vec(&rows)?))?;
         let exchange = async {
             let response = layer.origin.call(&layer.lane, request).await?;
             let status = response.status();
@@ -202,6 +202,7 @@ impl Flusher {
         store.run_each::<()>("layer_flush", &CLEAR, &idle, &jobs).await.map(drop)
     }
 
+    /// Returns the pause, which doubles with each failure in a row.
     fn back_off(&mut self, rows: usize, cause: &anyhow::Error) -> Duration {
         self.failures += 1;
         self.batch_size = rows.div_ceil(2);
@@ -210,8 +211,8 @@ impl Flusher {
             tracing::warn!(layer, in_a_row, "a flush failed, and will be repeated: {cause}");
         }
         let (every, second) = (self.settings.every, Duration::from_secs(1));
-        let pause = every.min(second) * (1 << (self.failures - 1).min(8));
-        pause.min(every.clamp(second, LONGEST_REST))
+        let (first, longest) = (every.min(second), every.clamp(second, LONGEST_REST));
+        longest.min(first.saturating_mul(2_u32.saturating_pow(self.failures - 1)))
     }
 }
 

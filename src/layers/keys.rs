@@ -42,10 +42,13 @@ impl Keys {
         }
     }
 
-    /// Keys of one id. The id comes last, so no text in it can pass for another key or a hash tag.
+    /// The id comes last, so no text in it can pass for another key or a hash tag.
+    pub fn one(&self, id: &str, role: &str) -> String {
+        [&*self.stems[Bucket::of(id).index()], role, ":", id].concat()
+    }
+
     pub fn of_id(&self, id: &str, roles: &[&str]) -> Vec<String> {
-        let stem = &*self.stems[Bucket::of(id).index()];
-        roles.iter().map(|role| [stem, role, ":", id].concat()).collect()
+        roles.iter().map(|role| self.one(id, role)).collect()
     }
 
     pub fn of_bucket(&self, bucket: Bucket, roles: &[&str]) -> Vec<String> {
@@ -53,8 +56,8 @@ impl Keys {
     }
 
     /// Where the outcome of a call with this Idempotency-Key is kept. Ids and members have no line breaks.
-    pub fn once(&self, id: &str, member: &str, token: &[u8]) -> String {
-        let hash = blake3::hash(&[id.as_bytes(), member.as_bytes(), token].join(&b'\n'));
+    pub fn once(&self, id: &str, member: &str, key: &[u8]) -> String {
+        let hash = blake3::hash(&[id.as_bytes(), member.as_bytes(), key].join(&b'\n'));
         format!("{}once:{}", self.stems[Bucket::of(id).index()], &hash.to_hex()[..32])
     }
 }

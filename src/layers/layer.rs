@@ -1,15 +1,8 @@
 //! One `[counters.NAME]`, `[sets.NAME]` or `[lists.NAME]` at work.
 
-use std::sync::{Arc, OnceLock, atomic::AtomicU64};
+use std::sync::Arc;
 
-use tokio::sync::Notify;
-
-use super::{
-    Name,
-    keys::{BUCKETS, Bucket, Keys},
-    load::Loads,
-    store::Store,
-};
+use super::{Name, flush_state::FlushState, keys::Keys, load::Loads, store::Store};
 use crate::{
     cache::Problem,
     config::layers::{Kind, Spec, Storage},
@@ -29,16 +22,7 @@ pub struct Layer {
     pub(super) origin: Arc<Origin>,
     pub(super) lane: Lane,
     pub(super) loads: Loads,
-    pub(super) memory: Arc<Memory>,
-}
-
-/// What outlasts a reload.
-pub(super) struct Memory {
-    /// When each bucket was made, as this process first saw it. Another time means that Redis lost it.
-    births: [OnceLock<u64>; BUCKETS],
-    /// This sidecar's changes since it last flushed.
-    pub changes: AtomicU64,
-    pub flush_due: Notify,
+    pub(super) flush_state: Arc<FlushState>,
 }
 
 impl Layer {
@@ -50,11 +34,6 @@ impl Layer {
         predecessor: Option<&Arc<Self>>,
     ) -> Arc<Self> {
         let label = format!("{}.{}", spec.kind.plural(), spec.name);
-        let blank = || Memory {
-            births: [const { OnceLock::new() }; BUCKETS],
-            changes: AtomicU64::new(0),
-            flush_due: Notify::new(),
-        };
         Arc::new(Self {
             spec: spec.clone(),
             store: store.clone(),
@@ -62,7 +41,8 @@ impl Layer {
             origin: origin.clone(),
             lane: origin.lane(&label, Some(spec.timeout), None),
             loads: Loads::new(metrics.loads(&label)),
-            memory: predecessor.map_or_else(|| Arc::new(blank()), |layer| layer.memory.clone()),
+            flush_state: predecessor
+                .map_or_else(FlushState::new, |layer| layer.flush_state.clone()),
             label,
         })
     }
@@ -108,15 +88,4 @@ pub(super) fn no_bit() -> Problem {
     Problem::bad_request(format!(
         "a bitmap's member is an integer from 0 to {MAX_BIT}, with no sign or leading zero"
     ))
-}
-
-impl Memory {
-    /// 0 if this process hasn't seen the bucket yet.
-    pub fn birth(&self, bucket: Bucket) -> u64 {
-        self.births[bucket.index()].get().copied().unwrap_or(0)
-    }
-
-    pub fn saw_birth(&self, bucket: Bucket, born: u64) {
-        self.births[bucket.index()].get_or_init(|| born);
-    }
 }

@@ -33,11 +33,21 @@ pub const ATTEMPTS: usize = 3;
 const MAX_ANSWER: usize = 16 << 20;
 const MAX_WAITING: usize = 1024;
 const MAX_FETCHING: usize = 32;
+const SHORTEST_WAIT: Duration = Duration::from_millis(2);
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// Even, so that a score stays with its member.
 const WORDS_PER_RUN: usize = 2000;
 const ROLES: [&str; 6] = ["head", "body", "ties", "load", "late", "draft"];
 
 type Loading = Shared<BoxFuture<'static, Result<(), Problem>>>;
+
+enum Claim {
+    /// Redis has it by now.
+    Present,
+    Won,
+    /// For another loader, or for a flush that must reach the origin first.
+    Wait,
+}
 
 pub struct Loads {
     under_way: Mutex<HashMap<Name, Loading>>,
@@ -91,40 +101,50 @@ impl Layer {
         let began = Instant::now();
         let turn = timeout(self.spec.timeout, self.loads.fetching.acquire()).await;
         let _turn = turn.ok().and_then(Result::ok).ok_or_else(busy)?;
-        let bucket = Bucket::of(id);
-        let keys = [self.keys.of_id(id, &ROLES), self.keys.of_bucket(bucket, &["birth", "since"])]
-            .concat();
-        // A flush that set out before Redis lost its data may take this long to land.
-        let hold = self.spec.flush.as_ref().map_or(0, |_| self.spec.timeout.as_millis() as u64);
         loop {
             let token = Lease::new_token();
-            let args = (self.storage(), &token, Lease::MILLIS, hold, self.memory.birth(bucket));
-            let (verdict, born, wait): (String, u64, u64) =
-                self.store.run("layer_load", &CLAIM, &keys, args).await?;
-            if hold > 0 {
-                self.memory.saw_birth(bucket, born);
-            }
-            match &*verdict {
-                "present" => return Ok(()),
-                "hold" => return Err(on_hold(Duration::from_millis(wait))),
-                "claimed" => {
-                    let lease = Lease::keep(&self.store.redis, keys[3].clone(), token.clone());
-                    if self.install(&keys, &token, self.fetch(id).await?).await? {
+            match self.claim(id, &token).await? {
+                Claim::Present => return Ok(()),
+                Claim::Won => {
+                    let lease =
+                        Lease::keep(&self.store.redis, self.keys.one(id, "load"), token.clone());
+                    if self.install(id, &token, self.fetch(id).await?).await? {
+                        // The script has released it.
                         lease.into_token();
                         return Ok(());
                     }
                 }
-                taken_or_unflushed => {
-                    if taken_or_unflushed == "unflushed" {
-                        self.count_changes(self.spec.flush.as_ref().map_or(0, |flush| flush.at));
-                    }
-                    let pause = (began.elapsed() / 4).as_millis().clamp(2, 100);
-                    sleep(Duration::from_millis(pause as u64)).await;
+                Claim::Wait => {
+                    sleep((began.elapsed() / 4).clamp(SHORTEST_WAIT, LONGEST_WAIT)).await
                 }
             }
             if began.elapsed() > self.spec.timeout {
                 return Err(unavailable("the load didn't end in time"));
             }
+        }
+    }
+
+    async fn claim(&self, id: &Name, token: &str) -> Result<Claim, Problem> {
+        let (bucket, flush) = (Bucket::of(id), self.spec.flush.as_ref());
+        let mut keys = self.keys.of_id(id, &ROLES);
+        keys.extend(self.keys.of_bucket(bucket, &["birth", "since"]));
+        // A flush that set out before Redis lost its data may take this long to land.
+        let hold = flush.map_or(0, |_| self.spec.timeout.as_millis() as u64);
+        let args = (self.storage(), token, Lease::MILLIS, hold, self.flush_state.birth(bucket));
+        let (verdict, born, wait): (String, u64, u64) =
+            self.store.run("layer_load", &CLAIM, &keys, args).await?;
+        if flush.is_some() {
+            self.flush_state.saw_birth(bucket, born);
+        }
+        match (&*verdict, flush) {
+            ("present", _) => Ok(Claim::Present),
+            ("claimed", _) => Ok(Claim::Won),
+            ("hold", _) => Err(on_hold(Duration::from_millis(wait))),
+            ("unflushed", Some(flush)) => {
+                self.flush_state.hurry(flush.at);
+                Ok(Claim::Wait)
+            }
+            _ => Ok(Claim::Wait),
         }
     }
 
@@ -162,12 +182,8 @@ impl Layer {
     }
 
     /// Fills a draft piece by piece, and puts it in place with the last. False if the token is gone.
-    async fn install(
-        &self,
-        keys: &[String],
-        token: &str,
-        words: Vec<String>,
-    ) -> Result<bool, Problem> {
+    async fn install(&self, id: &Name, token: &str, words: Vec<String>) -> Result<bool, Problem> {
+        let keys = self.keys.of_id(id, &ROLES);
         let mut pieces = words.chunks(WORDS_PER_RUN);
         let settings = (token, self.storage(), self.idle(), self.spec.keep.unwrap_or(0));
         let mut is_first = true;
@@ -175,7 +191,7 @@ impl Layer {
             let piece = pieces.next().unwrap_or_default();
             let is_last = pieces.len() == 0;
             let args = (settings, std::mem::take(&mut is_first), is_last, piece);
-            let is_own: bool = self.store.run("layer_load", &INSTALL, keys, args).await?;
+            let is_own: bool = self.store.run("layer_load", &INSTALL, &keys, args).await?;
             if is_last || !is_own {
                 return Ok(is_own);
             }

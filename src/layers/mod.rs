@@ -7,6 +7,7 @@ mod change;
 mod cursor;
 mod eviction;
 mod flush;
+mod flush_state;
 mod keys;
 mod layer;
 mod listing;

@@ -46,30 +46,10 @@ impl Layer {
     pub async fn push(&self, mut push: Push<'_>) -> Result<Pushed, Problem> {
         let mut seen = HashSet::new();
         push.ids.retain(|id| seen.insert(id.clone()));
-        let (score, token) = match push.scoring {
-            Scoring::Set(score) => {
-                let replies = self.run_push(&push, "set", score, None).await?;
-                let skipped = replies.iter().filter(|reply| *reply == "skipped").count();
-                return Ok(Pushed { pushed: replies.len() - skipped, skipped, scores: None });
-            }
-            Scoring::Add(..) if self.spec.load.is_some() || self.spec.keep.is_some() => {
-                return Err(Problem::bad_request(
-                    "`by` needs a list with neither load nor keep: any other may lack the score to add to",
-                ));
-            }
-            Scoring::Add(score, token) => (score, token),
-        };
-        // So that one list's refusal leaves the others unchanged too.
-        if push.ids.len() > 1 {
-            self.run_push(&push, "try", score, token).await?;
+        match push.scoring {
+            Scoring::Set(_) => self.set_scores(&push).await,
+            Scoring::Add(..) => self.add_to_scores(&push).await,
         }
-        let replies = self.run_push(&push, "add", score, token).await?;
-        let scores = replies.iter().map(|score| score.parse().map_err(|_| garbled()));
-        Ok(Pushed {
-            pushed: replies.len(),
-            skipped: 0,
-            scores: Some(scores.collect::<Result<_, _>>()?),
-        })
     }
 
     /// Returns the place that the member had.
@@ -79,16 +59,36 @@ impl Layer {
         Place::parse(&reply).ok_or_else(garbled)
     }
 
-    async fn run_push(
-        &self,
-        push: &Push<'_>,
-        mode: &str,
-        score: Score,
-        token: Option<&[u8]>,
-    ) -> Result<Vec<String>, Problem> {
+    async fn set_scores(&self, push: &Push<'_>) -> Result<Pushed, Problem> {
+        let replies = self.run_push(push, "set").await?;
+        let skipped = replies.iter().filter(|reply| *reply == "skipped").count();
+        Ok(Pushed { pushed: replies.len() - skipped, skipped, scores: None })
+    }
+
+    async fn add_to_scores(&self, push: &Push<'_>) -> Result<Pushed, Problem> {
+        if self.spec.load.is_some() || self.spec.keep.is_some() {
+            return Err(Problem::bad_request(
+                "`by` needs a list with neither load nor keep: any other may lack the score to add to",
+            ));
+        }
+        // So that one list's refusal leaves the others unchanged too.
+        if push.ids.len() > 1 {
+            self.run_push(push, "try").await?;
+        }
+        let replies = self.run_push(push, "add").await?;
+        let scores = replies.iter().map(|score| score.parse().map_err(|_| garbled()));
+        let scores = Some(scores.collect::<Result<_, _>>()?);
+        Ok(Pushed { pushed: replies.len(), skipped: 0, scores })
+    }
+
+    async fn run_push(&self, push: &Push<'_>, mode: &str) -> Result<Vec<String>, Problem> {
+        let (score, idempotency_key) = match push.scoring {
+            Scoring::Set(score) => (score, None),
+            Scoring::Add(by, key) => (by, key),
+        };
         let job = |id: &Name| {
             let mut keys = self.keys.of_id(id, &ROLES);
-            keys.extend(token.map(|token| self.keys.once(id, &push.member, token)));
+            keys.extend(idempotency_key.map(|key| self.keys.once(id, &push.member, key)));
             Job { bucket: Bucket::of(id), keys, args: Vec::new() }
         };
         let jobs: Vec<_> = push.ids.iter().map(job).collect();
@@ -98,7 +98,7 @@ impl Layer {
             push.member.to_string(),
             mode.to_owned(),
             score.to_string(),
-            (ROLES.len() + usize::from(token.is_some())).to_string(),
+            (ROLES.len() + usize::from(idempotency_key.is_some())).to_string(),
         ];
         let replies: Vec<String> = self.store.run_each("layer_push", &PUSH, &shared, &jobs).await?;
         if replies.iter().any(|reply| reply == "overflow") {

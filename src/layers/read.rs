@@ -124,18 +124,22 @@ impl Query {
         })
     }
 
+    /// The reply has two lines for each item: its `TIE:MEMBER`, and its score.
     fn items(&self, reply: &str, limit: usize) -> Option<Reading> {
         let lines: Vec<_> = reply.lines().collect();
         let (found, _) = lines.as_chunks();
-        let (mut items, mut next) = (Vec::new(), None);
-        for [element, score] in found.iter().take(limit) {
-            let score = score.parse().ok()?;
-            items.push(Item { member: element.split_once(':')?.1.to_owned(), score });
-            if items.len() == limit && found.len() > limit {
-                let last = Cursor { score, element: (*element).to_owned() };
-                next = Some(last.encode(&self.layer.label, &self.id));
+        let (page, beyond) = found.split_at(limit.min(found.len()));
+        let item = |[element, score]: &[&str; 2]| {
+            Some(Item { member: element.split_once(':')?.1.to_owned(), score: score.parse().ok()? })
+        };
+        let items = page.iter().map(item).collect::<Option<_>>()?;
+        let next = match page.last() {
+            Some([element, score]) if !beyond.is_empty() => {
+                let last = Cursor { score: score.parse().ok()?, element: (*element).to_owned() };
+                Some(last.encode(&self.layer.label, &self.id))
             }
-        }
+            _ => None,
+        };
         Some(Reading::Items { items, next })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ::redis::{FromRedisValue, ToRedisArgs};
+use ::redis::{FromRedisValue, ToRedisArgs, Value};
 use futures_util::{StreamExt, stream};
 
 use super::{garbled, keys::Bucket, unavailable};
@@ -12,9 +12,9 @@ use crate::{
 };
 
 /// The most jobs for one run of a script, which keeps everything else in Redis waiting.
-pub const JOBS_PER_RUN: usize = 256;
-/// Of a long task, such as a push to many lists, so many runs are under way at once.
-const FULL_RUNS_AT_ONCE: usize = 2;
+const JOBS_PER_RUN: usize = 256;
+/// Of a long task, such as a push to many lists, about so many jobs are under way at once.
+const JOBS_AT_ONCE: usize = 2 * JOBS_PER_RUN;
 
 /// A script of `lua/`, after the functions that they share. "allow-oom" lets it run in a full Redis.
 macro_rules! script {
@@ -50,10 +50,10 @@ impl Store {
         &self,
         op: &'static str,
         script: &Script,
-        keys: &[String],
+        keys: &[impl AsRef<str>],
         args: impl ToRedisArgs,
     ) -> Result<T, Problem> {
-        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+        let keys: Vec<_> = keys.iter().map(AsRef::as_ref).collect();
         self.redis.run(Lane::Data, op, script, &keys, args).await.map_err(unavailable)
     }
 
@@ -74,7 +74,7 @@ impl Store {
             .flat_map(|group| group.chunks(JOBS_PER_RUN))
             .map(|indexes| self.run_together(op, script, shared, jobs, indexes))
             .collect();
-        let at_once = (FULL_RUNS_AT_ONCE * JOBS_PER_RUN * runs.len()).div_ceil(jobs.len().max(1));
+        let at_once = (JOBS_AT_ONCE * runs.len()).div_ceil(jobs.len().max(1));
         let mut runs = stream::iter(runs).buffered(at_once.max(1));
 
         let mut replies = Vec::with_capacity(jobs.len());
@@ -93,13 +93,14 @@ impl Store {
         jobs: &[Job],
         indexes: &[usize],
     ) -> Result<Vec<(usize, T)>, Problem> {
-        let keys: Vec<_> =
-            indexes.iter().flat_map(|index| &jobs[*index].keys).map(String::as_str).collect();
+        let keys: Vec<_> = indexes.iter().flat_map(|index| &jobs[*index].keys).collect();
         let args: Vec<_> =
             shared.iter().chain(indexes.iter().flat_map(|index| &jobs[*index].args)).collect();
-        let run = self.redis.run::<::redis::Value>(Lane::Data, op, script, &keys, args);
-        let replies = run.await.map_err(unavailable)?.into_sequence().ok();
-        let replies = replies.filter(|all| all.len() == indexes.len()).ok_or_else(garbled)?;
+        // Read one by one, since the client would take a list of tuples for a flat one.
+        let replies: Vec<Value> = self.run(op, script, &keys, args).await?;
+        if replies.len() != indexes.len() {
+            return Err(garbled());
+        }
         let read = |(index, reply): (&usize, _)| {
             Ok((*index, T::from_redis_value(reply).map_err(|_| garbled())?))
         };

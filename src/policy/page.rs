@@ -20,7 +20,6 @@ pub struct Part {
     /// Needs no escaping in JSON or in a header.
     pub name: String,
     pub source: Source,
-    pub needs_user: bool,
     pub timeout: Duration,
     /// JSON text.
     pub fallback: Option<String>,
@@ -33,4 +32,26 @@ pub enum Source {
     Count { layer: String, id: Template },
     Flag { layer: String, id: Template, member: Template },
     List { layer: String, id: Template, limit: usize },
+}
+
+impl Page {
+    /// Whether a whole page shows that its id exists. Counts and fallbacks are there for any id.
+    pub fn proves_existence(&self) -> bool {
+        self.parts
+            .iter()
+            .any(|part| matches!(part.source, Source::Get(_)) && part.fallback.is_none())
+    }
+}
+
+impl Source {
+    pub fn needs_user(&self) -> bool {
+        let has_user = |template: &Template| template.names().any(|name| name == USER);
+        match self {
+            Self::Get(path) => has_user(path),
+            Self::Counter { id, .. } | Self::Count { id, .. } | Self::List { id, .. } => {
+                has_user(id)
+            }
+            Self::Flag { id, member, .. } => has_user(id) || has_user(member),
+        }
+    }
 }

@@ -21,7 +21,7 @@ const MAX_BATCH: usize = 256;
 /// The `limit`s of a batch's lists, together.
 const MAX_BATCH_ITEMS: usize = 10_000;
 const MAX_PUSH: usize = 10_000;
-const MAX_TOKEN: usize = 256;
+const MAX_KEY: usize = 256;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,21 +48,22 @@ struct Batch {
 struct Address<'t> {
     kind: Kind,
     layer: Arc<Layer>,
+    /// The id and the member, as far as there are any.
     names: Vec<Name>,
-    query: &'t str,
+    parameters: &'t str,
 }
 
 pub async fn route(layers: &Layers, head: &Parts, body: Body) -> Reply {
     let address = Address::parse(layers, head.uri.path_and_query().map_or("", |url| url.as_str()))?;
     if matches!(head.method, Method::GET | Method::HEAD) {
-        return ok(address.query()?.answer().await?);
+        return ok(address.into_query()?.answer().await?);
     }
-    address.refuse_a_query()?;
+    address.refuse_parameters()?;
     let layer = &address.layer;
     match (head.method.as_str(), address.kind, &address.names[..]) {
         ("POST", Kind::Counter, [id]) => {
             let Increment { by } = read_json(body).await?;
-            ok(layer.increment(id, by, token(head)?).await?)
+            ok(layer.increment(id, by, idempotency_key(head)?).await?)
         }
         ("PUT", Kind::Set, [id, member]) => ok(layer.set_flag(id, member, true).await?),
         ("DELETE", Kind::Set, [id, member]) => ok(layer.set_flag(id, member, false).await?),
@@ -79,7 +80,7 @@ pub async fn batch(layers: &Layers, head: &Parts, body: Body) -> Reply {
     let Batch { get } = read_json(body).await?;
     within(get.len(), MAX_BATCH, "paths in a batch")?;
     let query = |(index, url): (usize, &String)| {
-        Address::parse(layers, url).and_then(Address::query).map_err(|problem| {
+        Address::parse(layers, url).and_then(Address::into_query).map_err(|problem| {
             let detail = format!("get[{index}]: {}", problem.detail);
             // The method of the batch itself is right.
             let is_unknown = problem.status == StatusCode::NOT_FOUND;
@@ -98,16 +99,16 @@ pub async fn batch(layers: &Layers, head: &Parts, body: Body) -> Reply {
 impl<'t> Address<'t> {
     fn parse(layers: &Layers, url: &'t str) -> Result<Self, Problem> {
         let unknown = || refusal(StatusCode::NOT_FOUND, "the live layers have no such path");
-        let (path, query) = url.split_once('?').unwrap_or((url, ""));
+        let (path, parameters) = url.split_once('?').unwrap_or((url, ""));
         let mut segments = path.strip_prefix("/v1/").ok_or_else(unknown)?.split('/');
-        let (kind, lengths) = match segments.next() {
+        let (kind, name_counts) = match segments.next() {
             Some("counters") => (Kind::Counter, 1..=1),
             Some("sets") => (Kind::Set, 1..=2),
             Some("lists") => (Kind::List, 0..=2),
             _ => return Err(unknown()),
         };
         let layer = layers.get(kind, segments.next().unwrap_or_default())?;
-        if !lengths.contains(&segments.clone().count()) {
+        if !name_counts.contains(&segments.clone().count()) {
             return Err(unknown());
         }
         let name = |segment| {
@@ -115,10 +116,10 @@ impl<'t> Address<'t> {
             text.map_err(|_| "an id or member must be UTF-8").and_then(Name::new)
         };
         let names = segments.map(name).collect::<Result<_, _>>().map_err(Problem::bad_request)?;
-        Ok(Self { kind, layer, names, query })
+        Ok(Self { kind, layer, names, parameters })
     }
 
-    fn query(mut self) -> Result<Query, Problem> {
+    fn into_query(mut self) -> Result<Query, Problem> {
         let member = if self.names.len() == 2 { self.names.pop() } else { None };
         let id = self.names.pop().ok_or_else(wrong_method)?;
         let question = match (self.kind, member) {
@@ -129,14 +130,14 @@ impl<'t> Address<'t> {
             (Kind::List, None) => self.range(&id)?,
         };
         if !matches!(question, Question::Items { .. }) {
-            self.refuse_a_query()?;
+            self.refuse_parameters()?;
         }
         Ok(Query { layer: self.layer, id, question })
     }
 
     fn range(&self, id: &Name) -> Result<Question, Problem> {
         let (mut limit, mut after) = (DEFAULT_LIMIT, None);
-        for (name, value) in form_urlencoded::parse(self.query.as_bytes()) {
+        for (name, value) in form_urlencoded::parse(self.parameters.as_bytes()) {
             match (&*name, &*value) {
                 ("limit" | "cursor", "") => {}
                 ("limit", number) => {
@@ -152,8 +153,8 @@ impl<'t> Address<'t> {
         Ok(Question::Items { limit, after })
     }
 
-    fn refuse_a_query(&self) -> Result<(), Problem> {
-        match self.query {
+    fn refuse_parameters(&self) -> Result<(), Problem> {
+        match self.parameters {
             "" => Ok(()),
             _ => Err(Problem::bad_request(
                 "this call takes no query; in an id or member, write ? as %3F",
@@ -166,20 +167,18 @@ fn push(item: Item, head: &Parts) -> Result<Push<'_>, Problem> {
     within(item.ids.len(), MAX_PUSH, "ids in a push")?;
     let scoring = match (item.score, item.by) {
         (Some(score), None) => Scoring::Set(score),
-        (None, Some(by)) => Scoring::Add(by, token(head)?),
+        (None, Some(by)) => Scoring::Add(by, idempotency_key(head)?),
         _ => return Err(Problem::bad_request("a push has either `score` or `by`")),
     };
     Ok(Push { ids: item.ids, member: item.member, scoring })
 }
 
-fn token(head: &Parts) -> Result<Option<&[u8]>, Problem> {
+fn idempotency_key(head: &Parts) -> Result<Option<&[u8]>, Problem> {
     let mut lines = head.headers.get_all("idempotency-key").iter();
     match (lines.next(), lines.next()) {
         (None, _) => Ok(None),
-        (Some(token), None) if (1..=MAX_TOKEN).contains(&token.len()) => Ok(Some(token.as_bytes())),
-        _ => {
-            Err(Problem::bad_request(format!("send one Idempotency-Key of 1 to {MAX_TOKEN} bytes")))
-        }
+        (Some(key), None) if (1..=MAX_KEY).contains(&key.len()) => Ok(Some(key.as_bytes())),
+        _ => Err(Problem::bad_request(format!("send one Idempotency-Key of 1 to {MAX_KEY} bytes"))),
     }
 }
 

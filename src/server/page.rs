@@ -45,7 +45,7 @@ pub async fn answer(
         *response.status_mut() = StatusCode::NO_CONTENT;
         response
     } else {
-        let composer = Composer { site, layers, caller, depth: 0 };
+        let composer = Composer::new(site, layers, caller);
         respond(composer.assemble(page, target, head).await?, &head.method)
     };
 
