@@ -54,7 +54,6 @@ async fn an_increment_whose_answer_was_lost_counts_once() {
 #[tokio::test]
 async fn every_acknowledged_increment_reaches_the_origin_once_through_kills_and_bad_flushes() {
     const IDS: [&str; 4] = ["1", "2", "3", "4"];
-    const KILLS: usize = 3;
     let settings =
         format!("{QUICK}\ncounters.views.timeout = '400ms'\ncounters.views.flush_at = 5");
     let (mut fleet, database) = start_with(3, &settings, Plan::processes).await;
@@ -86,35 +85,38 @@ async fn every_acknowledged_increment_reaches_the_origin_once_through_kills_and_
 
     let admins =
         RwLock::new(fleet.sidecars.iter().map(|one| one.admin.clone()).collect::<Vec<_>>());
-    let (counted, retries, killed) = (Mutex::new([0; 4]), Mutex::new(0), Mutex::new(0));
+    let (counted, retries, is_over) = (Mutex::new([0; 4]), Mutex::new(0), Mutex::new(false));
     let client = async |client: usize| {
         let mut turn = 0;
-        while *killed.lock() < KILLS || late.lock().len() < 3 {
+        while !*is_over.lock() {
             turn += 1;
-            for attempt in client.. {
-                let admin = admins.read()[(turn + attempt) % 3].clone();
+            let mut next = turn + client;
+            eventually("an increment is acknowledged", async || {
+                let admin = admins.read()[next % 3].clone();
+                next += 1;
                 let call = admin.request("POST", &format!("/v1/counters/views/{}", IDS[turn % 4]));
                 let call = call
                     .json(json!({ "by": 1 }))
                     .header("idempotency-key", format!("{client}-{turn}"));
-                if call.attempt().await.is_ok_and(|answer| answer.code == 200) {
-                    break;
-                }
-                *retries.lock() += 1;
-            }
+                let is_acknowledged = call.attempt().await.is_ok_and(|answer| answer.code == 200);
+                *retries.lock() += usize::from(!is_acknowledged);
+                is_acknowledged
+            })
+            .await;
             counted.lock()[turn % 4] += 1;
         }
     };
     let killer = async {
-        for victim in 0..KILLS {
+        for victim in 0..3 {
             let goal = counted.lock()[0] + 30;
             eventually("more increments", async || counted.lock()[0] >= goal).await;
             fleet.restart(victim).await;
             admins.write()[victim] = fleet[victim].admin.clone();
-            *killed.lock() += 1;
         }
+        eventually("some flushes have failed", async || late.lock().len() >= 3).await;
+        *is_over.lock() = true;
     };
-    within("the clients", async { tokio::join!(join_all((0..8).map(client)), killer) }).await;
+    tokio::join!(join_all((0..8).map(client)), killer);
 
     all_is_flushed(fleet.redis()).await;
     late.lock().iter().rev().for_each(|flush| database.apply(flush));

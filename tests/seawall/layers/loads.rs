@@ -124,14 +124,18 @@ async fn a_redis_that_restarts_from_a_snapshot_neither_undoes_flushes_nor_drops_
 
 #[tokio::test]
 async fn an_idle_key_expires_and_is_loaded_again_and_a_read_puts_that_off() {
-    let (fleet, _) = start(1, "sets.likes.idle = '1s'").await;
+    let (fleet, _) = start(1, "sets.likes.idle = '10m'").await;
     fleet.origin.reply("/internal/likes/7", r#"["u1"]"#);
     fleet[0].read("sets/likes/7/u1").await;
-    eventually("it expires", async || fleet.redis().keys("*:likes:*:7").await.is_empty()).await;
+    let keys = ["sets:likes:head", "sets:likes:body"].map(|role| key(role, "7"));
+    for key in &keys {
+        assert!((1..=600_000).contains(&fleet.redis().query::<i64>(&["PTTL", key]).await));
+        fleet.redis().run(&["PEXPIRE", key, "0"]).await;
+    }
+    assert_eq!(fleet.redis().keys("*:likes:*:7").await, [""; 0]);
 
     fleet[0].reload(LAYERS).await.unwrap();
     assert_eq!(fleet[0].read("sets/likes/7/u1").await["present"], true);
-    let keys = ["sets:likes:head", "sets:likes:body"].map(|role| key(role, "7"));
     for key in &keys {
         fleet.redis().run(&["PEXPIRE", key, "60000"]).await;
     }
@@ -144,8 +148,8 @@ async fn an_idle_key_expires_and_is_loaded_again_and_a_read_puts_that_off() {
 
 #[tokio::test]
 async fn what_was_changed_without_a_flush_never_expires_whatever_is_configured_later() {
-    let fleet = Fleet::start(1, "[sets.likes]").await;
-    Database::behind(&fleet.origin);
+    let (fleet, _) = start(1, "").await;
+    fleet[0].reload("[sets.likes]").await.unwrap();
     fleet[0].ok("PUT", "sets/likes/7/never-flushed").await;
 
     fleet[0].reload(&merge(&[LAYERS, QUICK])).await.unwrap();

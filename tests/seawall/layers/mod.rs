@@ -56,7 +56,17 @@ async fn start_with(
 ) -> (Fleet, Database) {
     let fleet = plan(Fleet::plan(&merge(&[LAYERS, more]))).start(count).await;
     let database = Database::behind(&fleet.origin);
+    for sidecar in &fleet.sidecars {
+        reaches_every_shard(sidecar).await;
+    }
     (fleet, database)
+}
+
+/// A sidecar counts as connected once it follows the log, but layers use other connections, and a
+/// call never waits for one. These reads load and store nothing.
+async fn reaches_every_shard(sidecar: &Sidecar) {
+    let read = || sidecar.batch((0..20).map(|id| format!("lists/board/{id}")));
+    eventually("layers can reach Redis", async || read().await.code != 503).await;
 }
 
 /// The admin API in a story's words. Paths start after `/v1/`.
