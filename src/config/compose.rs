@@ -45,7 +45,8 @@ pub struct PartTable {
     /// Default: the route's `timeout`; without one, "1s" if there is a `fallback`, else `origin.timeout`.
     pub timeout: Option<Span>,
     /// Stands in for the part if it fails. Without one, the page fails.
-    pub fallback: Option<serde_json::Value>,
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub fallback: Option<toml::Value>,
 }
 
 pub(super) fn page(
@@ -91,7 +92,7 @@ impl PartReader<'_> {
             name: name.to_owned(),
             source,
             timeout: timeout.map_or(Duration::from_secs(1), |span| span.0),
-            fallback: table.fallback.as_ref().map(ToString::to_string),
+            fallback: table.fallback.clone().map(|value| json(value).to_string()),
         })
     }
 
@@ -165,6 +166,16 @@ impl PartReader<'_> {
                 "{{{name}}} is not in this route's path; if it is a query parameter, give it a rule in params"
             )),
         }
+    }
+}
+
+/// Through serde, a date would come out as an object with a private key of the toml crate.
+fn json(value: toml::Value) -> serde_json::Value {
+    match value {
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(json).collect(),
+        toml::Value::Table(table) => table.into_iter().map(|(key, it)| (key, json(it))).collect(),
+        plain => serde_json::json!(plain),
     }
 }
 

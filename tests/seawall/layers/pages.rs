@@ -144,6 +144,20 @@ async fn a_part_that_fails_falls_back_or_else_fails_the_page() {
 }
 
 #[tokio::test]
+async fn a_date_or_time_in_a_fallback_becomes_a_string() {
+    let page = r#"
+        [[routes]]
+        path = "/page"
+        compose.day = { get = "/gone", fallback = 2031-02-03 }
+        compose.more = { get = "/gone", fallback = { at = [07:32:00, 2031-02-03T07:32:00Z], n = 1.5 } }
+    "#;
+    let fleet = Fleet::without_redis(page).await;
+    fleet.origin.reply("/gone", 404);
+    let more = json!({ "at": ["07:32:00", "2031-02-03T07:32:00Z"], "n": 1.5 });
+    assert_eq!(fleet[0].get("/page").await.json(), json!({ "day": "2031-02-03", "more": more }));
+}
+
+#[tokio::test]
 async fn with_redis_down_a_page_uses_its_fallbacks() {
     let fleet = blog().await;
     fleet.redis().kill();
