@@ -74,6 +74,7 @@ impl Schema {
             schema.faults.extend(column_faults(&schema.watched[own], table));
             schema.watch_parents(session, own, index).await?;
         }
+        schema.faults.extend(schema.watched.iter().flat_map(compression_faults));
         Ok(schema)
     }
 
@@ -171,6 +172,16 @@ fn column_faults(watched: &Watched, table: &Table) -> Vec<Fault> {
         Some(_) => None,
     };
     table.columns.iter().filter_map(problem).map(|problem| Fault::new(problem, None)).collect()
+}
+
+fn compression_faults(watched: &Watched) -> impl Iterator<Item = Fault> {
+    // A delete that cascades is seen without its rows.
+    let needs_rows = watched.configured.is_some() || !watched.updates_reach.is_empty();
+    let hides_rows = move |(_, spelling): &&(_, _)| needs_rows && *spelling == Spelling::Compressed;
+    watched.columns.iter().filter(hides_rows).map(|(column, _)| {
+        let harm = "so the table's rows can't be read, and its changes purge wide";
+        Fault::new(format!("the column `{column}` of {} is COMPRESSED, {harm}", watched.name), None)
+    })
 }
 
 /// information_schema would be tidier, but MariaDB hides its keys from a user who may only SELECT.

@@ -27,6 +27,8 @@ pub enum Spelling {
     Uuid,
     Enum(Vec<String>),
     Date,
+    /// MariaDB's. The binlog crate can't read a row that has one.
+    Compressed,
     Unknown,
 }
 
@@ -39,8 +41,7 @@ impl Spelling {
         let unsigned = column_type.contains(" unsigned");
         let is_wide = ["ucs2", "utf16", "utf32"].iter().any(|set| collation.starts_with(set));
         match name {
-            // MariaDB's compressed columns.
-            _ if column_type.ends_with("COMPRESSED*/") => Self::Unknown,
+            _ if column_type.ends_with("COMPRESSED*/") => Self::Compressed,
             "tinyint" if inside == "1" => Self::Flag { unsigned },
             "tinyint" => Self::Integer { bits: 8, unsigned },
             "smallint" => Self::Integer { bits: 16, unsigned },

@@ -4,7 +4,7 @@ use seawall::config::Config;
 
 use super::shop::*;
 use crate::support::{
-    database::{Database, PASSWORD, url_at},
+    database::{Database, PASSWORD, is_mysql, url_at},
     redis::Certificates,
     *,
 };
@@ -35,6 +35,9 @@ async fn check_names_what_the_database_lacks() {
 
     its_statements_put_everything_right(&database).await;
     unknown_tables_and_columns_are_named(&database).await;
+    if !is_mysql() {
+        compression_is_named_where_it_hides_rows(&database).await;
+    }
     tls_needs_the_right_authority(&database, &certificates).await;
     a_refused_login_stops_no_request_and_shows_no_password(&database).await;
 }
@@ -88,6 +91,26 @@ async fn unknown_tables_and_columns_are_named(database: &Database) {
         .says("shop.items has no column `colour`")
         .says("`f` of shop.items has a type")
         .never_says("`ID`");
+}
+
+async fn compression_is_named_where_it_hides_rows(database: &Database) {
+    let tables = "USE shop;
+        CREATE TABLE authors (id INT PRIMARY KEY, bio TEXT COMPRESSED);
+        CREATE TABLE topics (id INT PRIMARY KEY, intro BLOB COMPRESSED);
+        CREATE TABLE posts (id INT PRIMARY KEY, body VARCHAR(99) COMPRESSED, author INT, topic INT,
+            FOREIGN KEY (author) REFERENCES authors (id) ON UPDATE CASCADE,
+            FOREIGN KEY (topic) REFERENCES topics (id) ON DELETE CASCADE);
+        SET GLOBAL log_bin_compress = ON";
+    database.sql(tables).await;
+    let posts = toml(&database.url(), "changes.tables.'shop.posts'.paths = ['/posts/{id}']");
+    check(&posts, &[])
+        .await
+        .fails()
+        .says("`body` of shop.posts is COMPRESSED")
+        .says("`bio` of shop.authors is COMPRESSED")
+        .never_says("`intro`")
+        .says("log_bin_compress is ON");
+    database.sql("SET GLOBAL log_bin_compress = OFF").await;
 }
 
 async fn tls_needs_the_right_authority(database: &Database, certificates: &Certificates) {

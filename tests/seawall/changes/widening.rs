@@ -66,6 +66,10 @@ async fn compressed_events_are_not_missed(database: &Database, fleet: &Fleet) {
         let on = "SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10";
         let compressed = format!("{on}; {update}; SET GLOBAL log_bin_compress = OFF");
         assert_eq!(purged(&compressed).await, ITEMS);
+
+        purged("ALTER TABLE items ADD note VARCHAR(99) COMPRESSED DEFAULT 'new'").await;
+        assert_eq!(purged(update).await, ITEMS);
+        purged("ALTER TABLE items DROP note").await;
     }
 }
 
