@@ -10,6 +10,7 @@ pub mod explain;
 mod fetch;
 mod fill;
 mod flight;
+mod guards;
 mod inbound;
 mod keep;
 mod l1;
@@ -23,6 +24,7 @@ mod site;
 pub mod traffic;
 mod usage;
 mod verify;
+mod way;
 mod write;
 
 use std::{sync::Arc, time::Duration};

@@ -1,0 +1,122 @@
+//! Where a routed request goes: past the guards, and then to a read, a write or straight through.
+
+use std::sync::Arc;
+
+use http::{Method, header::UPGRADE, request::Parts};
+use hyper::body::Body as _;
+
+use super::{Answer, Inbound, Problem, Site, Target, collect::Collected};
+use crate::{
+    origin::{Body, OriginError},
+    policy::{
+        graphql::{self, Posted},
+        outcome::Reason,
+        path,
+        route::Credentials,
+    },
+};
+
+/// A larger POST is passed on as a write.
+const MAX_KEYED_BODY: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Read {
+        is_graphql: bool,
+    },
+    Write,
+    /// A read that can't use the cache. The filter still applies.
+    Bypass(Reason),
+    /// Neither a read nor a write, such as OPTIONS.
+    Pass(Reason),
+}
+
+impl Site {
+    pub async fn answer(
+        self: &Arc<Self>,
+        target: &Target<'_>,
+        request: &mut Inbound,
+    ) -> Result<Answer, Problem> {
+        let endpoint = target.endpoint;
+        match self.guard(target, &request.head, request.caller).await {
+            Err(problem) if endpoint.route.shadow && problem.reason != Reason::Internal => {
+                return Box::pin(self.wave_through(endpoint, request)).await;
+            }
+            guarded => guarded?,
+        }
+        let way = match self.way_of(target, &request.head, !request.body.is_end_stream()) {
+            Some(way) => way,
+            None => Box::pin(self.hold_query(target, request)).await?,
+        };
+        let (reason, admitted) = match way {
+            Way::Read { is_graphql } => return self.read(target, request, is_graphql).await,
+            Way::Write => return Box::pin(self.write(endpoint, request)).await,
+            Way::Bypass(reason) => (reason, target.admit(request.caller)?),
+            Way::Pass(reason) => (reason, None),
+        };
+        Box::pin(endpoint.pass(request, reason, admitted)).await
+    }
+
+    /// None if the body decides, as it does for a POST that the route lists in `cache_methods`.
+    pub(super) fn way_of(&self, target: &Target, head: &Parts, has_body: bool) -> Option<Way> {
+        let caches = |method| target.endpoint.route.cache_methods.contains(method);
+        let bypass = || self.bypass_reason(target, head);
+        Some(match &head.method {
+            &Method::GET | &Method::HEAD => match bypass() {
+                Some(reason) => Way::Bypass(reason),
+                None if !caches(&Method::GET) => Way::Bypass(Reason::Method),
+                None if has_body => Way::Bypass(Reason::RequestBody),
+                None => Way::Read { is_graphql: false },
+            },
+            method if caches(method) => return None,
+            method if method.is_safe() => Way::Pass(bypass().unwrap_or(Reason::Method)),
+            _ => Way::Write,
+        })
+    }
+
+    /// For a request whose body decides.
+    pub(super) fn way_of_query(&self, target: &Target, head: &Parts, body: &[u8]) -> Way {
+        match (graphql::classify(head, body), self.bypass_reason(target, head)) {
+            (Posted::Write, _) => Way::Write,
+            (_, Some(reason)) => Way::Bypass(reason),
+            (posted, None) => Way::Read { is_graphql: posted == Posted::Queries },
+        }
+    }
+
+    pub fn bypass_reason(&self, target: &Target, head: &Parts) -> Option<Reason> {
+        if target.index.is_none() {
+            Some(Reason::NoRoute)
+        } else if !target.endpoint.route.cache {
+            let is_page = target.endpoint.route.page.is_some()
+                && matches!(head.method, Method::GET | Method::HEAD);
+            Some(if is_page { Reason::Composed } else { Reason::CacheOff })
+        } else if head.headers.contains_key(UPGRADE) {
+            Some(Reason::Upgrade)
+        } else if target.endpoint.route.credentials == Credentials::Authenticated
+            && self.config.routes.readings(head.uri.path(), None).len() > 1
+        {
+            // `/users/Me` has the route `/users/{id}`, and the origin may answer it as `/users/me`.
+            Some(Reason::Spelling)
+        } else {
+            path::has_dot_segments(head.uri.path()).then_some(Reason::DotSegments)
+        }
+    }
+
+    /// Reads the body into the request, to see what it asks for.
+    async fn hold_query(&self, target: &Target<'_>, request: &mut Inbound) -> Result<Way, Problem> {
+        let patience = self.config.server.stall_timeout.0;
+        match self.cache.queries.collect(request.take_body(), MAX_KEYED_BODY, patience).await {
+            Collected::Whole(bytes) => {
+                let way = self.way_of_query(target, &request.head, &bytes);
+                request.body = Body::Held(bytes);
+                Ok(way)
+            }
+            Collected::Unfinished(_, Reason::Buffers) => Err(OriginError::Overloaded.into()),
+            Collected::Unfinished(body, _) => {
+                request.body = body;
+                Ok(Way::Write)
+            }
+            Collected::Broken(_) => Err(Problem::bad_request("the request's body was cut short")),
+        }
+    }
+}
