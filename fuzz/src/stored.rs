@@ -2,10 +2,11 @@
 //!
 //! Each input gets the right checksum, which a fuzzer would never guess.
 
+use std::sync::Arc;
+
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use http::HeaderMap;
 use seawall::{
-    cache::entry::{Draft, Entry},
+    cache::{entry::Entry, format::Draft},
     fleet::{Stamp, event},
     layers::Cursor,
     policy::{change::Step, key::Key, storing::Terms},
@@ -13,32 +14,32 @@ use seawall::{
 
 pub fn entry(input: &[u8]) -> Option<()> {
     let (key, now) = (Key(7), 784_111_777_000);
-    let content = [b"SW\x01", input].concat();
+    let content = [b"SW\x02", input].concat();
     let checksum = crc32fast::hash(&[&key.0.to_be_bytes(), &content[..]].concat());
-    let entry = Entry::decode(key, [&content[..], &checksum.to_be_bytes()].concat().into(), now)?;
+    let entry =
+        Arc::new(Entry::decode(key, [&content[..], &checksum.to_be_bytes()].concat(), now)?);
     let lifetime = entry.lifetime;
     let _ = (lifetime.freshness(now, None), lifetime.seconds_left(now), lifetime.remaining(now));
-    assert!(entry.weight() > entry.body.len());
+    assert!(entry.weight() > entry.body().len());
 
-    let headers: HeaderMap = entry.headers.iter().cloned().collect();
+    let variant = |entry: &Entry| entry.vary.as_ref().map_or(0, |vary| vary.variant);
     let draft = Draft {
-        terms: Terms { lifetime, vary: entry.vary.to_vec(), ..Terms::default() },
+        terms: Terms { lifetime, vary: entry.vary_names().to_vec(), ..Terms::default() },
         status: entry.status,
         traits: entry.traits,
-        tags: entry.tags.to_vec(),
-        variant: entry.variant,
-        headers: &headers,
-        body: &entry.body,
+        tags: entry.packed.tags().collect(),
+        variant: variant(&entry),
+        headers: &entry.headers(),
+        body: &entry.body(),
     };
-    let encoded = Entry::new(key, Stamp::born_at(entry.stamp.born()), now, &draft).unwrap().encoded;
-    assert!(Entry::decode(Key(8), encoded.clone(), now).is_none());
-    let again = Entry::decode(key, encoded, now).unwrap();
-    assert_eq!(
-        (again.lifetime, again.status, again.variant),
-        (lifetime, entry.status, entry.variant)
-    );
-    assert_eq!((&again.tags, &again.vary, &again.body), (&entry.tags, &entry.vary, &entry.body));
-    assert_eq!(again.headers.iter().cloned().collect::<HeaderMap>(), headers);
+    let written = Entry::new(key, Stamp::born_at(entry.stamp.born()), now, &draft).unwrap();
+    let value = written.packed.bytes().to_vec();
+    assert!(Entry::decode(Key(8), value.clone(), now).is_none());
+    let again = Arc::new(Entry::decode(key, value, now).unwrap());
+    assert_eq!((again.lifetime, again.status), (lifetime, entry.status));
+    assert_eq!((again.vary_names(), variant(&again)), (entry.vary_names(), draft.variant));
+    assert!(again.packed.tags().eq(entry.packed.tags()));
+    assert_eq!((&again.headers(), again.body()), (draft.headers, entry.body()));
     Some(())
 }
 

@@ -135,8 +135,8 @@ impl Fill {
             return Some("status".into());
         }
         let (new, old, route) = (
-            body.filter(|body| *body != entry.body)?,
-            entry.body.clone(),
+            body.filter(|body| body != entry.packed.body())?,
+            entry.body(),
             self.endpoint.route.clone(),
         );
         tokio::task::spawn_blocking(move || difference::find(&old, &new, &route.ignore_fields))
@@ -159,11 +159,11 @@ impl Fill {
         }
         // A repair purges the key's own tag, which is no write.
         let own = self.key.tag(storing::is_not_found(entry.status));
-        let tags: Vec<_> = entry.tags.iter().copied().filter(|tag| *tag != own).collect();
-        if fleet.validity(&before, &tags, true) != Validity::Valid {
+        let mut tags = entry.packed.tags().filter(|tag| *tag != own);
+        if fleet.validity(&before, tags.clone(), true) != Validity::Valid {
             return audit.meters.found(Finding::Raced).inc();
         }
-        let between_users = self.fetcher().is_some_and(|fetcher| !tags.contains(&fetcher));
+        let between_users = self.fetcher().is_some_and(|fetcher| tags.all(|tag| tag != fetcher));
         audit.note(&route.label, credentials::masked(self.head.uri.path()), field, between_users);
     }
 

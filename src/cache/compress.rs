@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
+use super::entry::allocated;
 use crate::policy::coding::{self, Coding, Encoded};
 
 /// Levels that take milliseconds for a large entry, not seconds.
@@ -28,14 +29,9 @@ impl Copies {
         self.0[coding as usize].get_or_try_init(compress).await
     }
 
-    /// For `Entry::prefetch`.
-    pub fn first_bytes(&self) -> usize {
-        let bodies = self.0.iter().filter_map(OnceCell::get);
-        bodies.filter_map(|body| body.first()).map(|byte| usize::from(*byte)).sum()
-    }
-
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.0.iter().filter_map(OnceCell::get).map(Bytes::len).sum::<usize>()
+        let bodies = self.0.iter().filter_map(OnceCell::get);
+        size_of::<Self>() + bodies.map(|body| allocated(body.len())).sum::<usize>()
     }
 }
 

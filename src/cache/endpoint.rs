@@ -60,9 +60,9 @@ impl Endpoint {
 
     /// The request's variant, if the entry is another.
     pub(super) fn other_variant(&self, entry: &Entry, head: &Parts, peer: Peer) -> Option<u128> {
-        let variant = (!entry.vary.is_empty())
-            .then(|| key::variant(&self.route, &entry.vary, &head.headers, peer.ip));
-        variant.filter(|variant| *variant != entry.variant)
+        let vary = entry.vary.as_ref()?;
+        let variant = key::variant(&self.route, &vary.names, &head.headers, peer.ip);
+        (variant != vary.variant).then_some(variant)
     }
 
     pub(super) fn fits(&self, entry: &Entry, head: &Parts, peer: Peer, audience: Audience) -> bool {

@@ -1,6 +1,6 @@
 //! A fill's request to the origin.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
@@ -13,7 +13,7 @@ use crate::{
     origin::{Body, Repeatable},
     policy::{
         clock::Millis,
-        headers::Role,
+        headers::{self, Role},
         storing,
         withhold::{Withheld, remove_role, withhold},
     },
@@ -84,7 +84,7 @@ impl Fill {
     }
 
     /// Says whether a 304 would confirm the entry.
-    fn add_validators(&self, held: &Entry, request: &mut HeaderMap) -> bool {
+    fn add_validators(&self, held: &Arc<Entry>, request: &mut HeaderMap) -> bool {
         let validity = self.cache.validity(held);
         if validity == Validity::Invalid
             || !self.head.method.is_safe()
@@ -93,29 +93,27 @@ impl Fill {
         {
             return false;
         }
+        let stored = held.headers();
         // A date has whole seconds, so it misses a change in the second that it names, or before a soft purge.
-        let seconds = |name| storing::date_seconds(held.header(name)?.to_str().ok()?);
+        let seconds = |name| storing::date_seconds(headers::text(&stored, name)?);
         let is_settled = !held.traits.has_ttl || seconds(LAST_MODIFIED) < seconds(DATE);
-        let date = held.header(LAST_MODIFIED).filter(|_| validity == Validity::Valid && is_settled);
-        let validators = [(IF_NONE_MATCH, held.header(ETAG)), (IF_MODIFIED_SINCE, date)];
+        let date = stored.get(LAST_MODIFIED).filter(|_| validity == Validity::Valid && is_settled);
+        let validators = [(IF_NONE_MATCH, stored.get(ETAG)), (IF_MODIFIED_SINCE, date)];
         request.extend(
             validators.into_iter().filter_map(|(name, value)| Some((name, value?.clone()))),
         );
-        date.or(held.header(ETAG)).is_some()
+        date.or(stored.get(ETAG)).is_some()
     }
 }
 
 /// The stored answer with the headers of the 304 that confirmed it.
-fn updated(held: &Entry, news: &HeaderMap) -> Response<Body> {
+fn updated(held: &Arc<Entry>, news: &HeaderMap) -> Response<Body> {
     let is_updated = |name: &http::HeaderName| {
         !DESCRIBE_BODY.contains(&name.as_str()) && (name == DATE || news.contains_key(name))
     };
-    let kept = held
-        .headers
-        .iter()
-        .map(|(name, value)| (name, value))
-        .filter(|(name, _)| !is_updated(name));
-    let mut response = Response::new(Body::Held(held.body.clone()));
+    let stored = held.headers();
+    let kept = stored.iter().filter(|(name, _)| !is_updated(name));
+    let mut response = Response::new(Body::Held(held.body()));
     *response.status_mut() = held.status;
     for (name, value) in kept.chain(news.iter().filter(|(name, _)| is_updated(name))) {
         response.headers_mut().append(name, value.clone());

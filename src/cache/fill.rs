@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use super::{
     Cache, Endpoint, Entry, L2,
     flight::{Flight, Landed, Landing},
+    format::{self, ValueId},
     l2::Claim,
 };
 use crate::{
@@ -121,28 +122,28 @@ impl Fill {
             return Err(Landing::Abandoned);
         }
         let Some(l2) = cache.l2() else { return Ok(None) };
-        let mut seen = self.held.as_ref().map(|held| held.id()).unwrap_or_default();
-        if seen.is_empty() {
-            let Ok(value) = l2.get(self.slot).await else { return Ok(None) };
-            seen = value.unwrap_or_default();
-            if let Some(entry) = self.consider(seen.clone()) {
-                return Err(Landing::Found(entry));
-            }
-        }
+        let seen = match &self.held {
+            Some(held) => format::id(held.packed.bytes()),
+            None => match l2.get(self.slot).await {
+                Ok(value) => self.look_at(value.unwrap_or_default())?,
+                Err(_) => return Ok(None),
+            },
+        };
         Box::pin(self.wait_for_turn(l2, seen)).await
     }
 
-    async fn wait_for_turn(&mut self, l2: &L2, mut seen: Bytes) -> Result<Option<Lease>, Landing> {
+    async fn wait_for_turn(
+        &mut self,
+        l2: &L2,
+        mut seen: ValueId,
+    ) -> Result<Option<Lease>, Landing> {
         let (started, mut useless) = (Instant::now(), 0);
         loop {
             match l2.claim(self.slot, &seen).await {
                 Claim::Leased(lease) => return Ok(Some(lease)),
                 Claim::Open => return Ok(None),
                 Claim::Value(value) => {
-                    seen = value.clone();
-                    if let Some(entry) = self.consider(value) {
-                        return Err(Landing::Found(entry));
-                    }
+                    seen = self.look_at(value)?;
                     useless += 1;
                     if useless > MAX_USELESS_VALUES {
                         return Ok(None);
@@ -161,8 +162,14 @@ impl Fill {
         }
     }
 
+    /// Ends the flight if a value from Redis saves the fetch.
+    fn look_at(&mut self, value: Vec<u8>) -> Result<ValueId, Landing> {
+        let id = format::id(&value);
+        self.consider(value).map_or(Ok(id), |entry| Err(Landing::Found(entry)))
+    }
+
     /// Takes a value from Redis into L1, and returns it if it saves the fetch.
-    pub(super) fn consider(&mut self, value: Bytes) -> Option<Arc<Entry>> {
+    pub(super) fn consider(&mut self, value: Vec<u8>) -> Option<Arc<Entry>> {
         let now = self.cache.clock.now();
         let entry = Arc::new(Entry::decode(self.slot, value, now)?);
         let freshness = self.cache.freshness(&entry, now);

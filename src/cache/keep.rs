@@ -15,10 +15,10 @@ use super::{
     Entry,
     collect::Collected,
     compress::decompress,
-    entry::{Draft, Traits},
     fetch::{Attempt, Departure},
     fill::Fill,
     flight::Landing,
+    format::{Draft, Traits},
 };
 use crate::{
     fleet::Validity,

@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use bytes::Bytes;
 use prometheus::IntGauge;
 
-use super::{Entry, entry::ID_LENGTH, usage::Usage};
+use super::{Entry, format::ID_LENGTH, usage::Usage};
 use crate::{
     fleet::Lease,
     policy::{clock::Millis, key::Key},
@@ -20,7 +19,7 @@ static LAND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("land.
 
 pub enum Claim {
     /// A value that the caller hasn't seen.
-    Value(Bytes),
+    Value(Vec<u8>),
     Leased(Lease),
     /// Another sidecar is fetching.
     Busy,
@@ -39,25 +38,26 @@ impl L2 {
     }
 
     /// Err if Redis didn't answer in time, so that a request needn't wait for it twice.
-    pub async fn get(&self, key: Key) -> Result<Option<Bytes>, crate::redis::Error> {
+    pub async fn get(&self, key: Key) -> Result<Option<Vec<u8>>, crate::redis::Error> {
         let mut get = ::redis::cmd("GET");
         get.arg(self.entry_key(key));
-        match self.redis.query::<Option<Vec<u8>>>(Lane::Data, "get", &get).await {
+        match self.redis.query(Lane::Data, "get", &get).await {
             Err(error) if error.code() == Some("WRONGTYPE") => Ok(None),
-            value => Ok(value?.map(Bytes::from)),
+            value => value,
         }
     }
 
+    /// `seen` is the id of the value that the caller already has, if any.
     pub async fn claim(&self, key: Key, seen: &[u8]) -> Claim {
         let (entry, lease, token) = (self.entry_key(key), self.lease_key(key), Lease::new_token());
-        let args = (seen.get(..ID_LENGTH).unwrap_or(seen), ID_LENGTH, &token, Lease::MILLIS);
+        let args = (seen, ID_LENGTH, &token, Lease::MILLIS);
         let reply = self
             .redis
             .run::<(String, Vec<u8>)>(Lane::Data, "claim", &CLAIM, &[&entry, &lease], args)
             .await;
         let (state, value) = reply.unwrap_or_default();
         match state.as_str() {
-            "entry" => Claim::Value(value.into()),
+            "entry" => Claim::Value(value),
             "leased" => Claim::Leased(Lease::keep(&self.redis, lease, token)),
             "busy" => Claim::Busy,
             _ => Claim::Open,
@@ -66,7 +66,7 @@ impl L2 {
 
     pub async fn land(&self, key: Key, lease: Option<Lease>, entry: Option<&Entry>, now: Millis) {
         let stay = entry.map_or(0, |entry| entry.lifetime.remaining(now).min(LONGEST_STAY));
-        let value = entry.filter(|_| stay > 0).map_or(&[][..], |entry| &entry.encoded);
+        let value = entry.filter(|_| stay > 0).map_or(&[][..], |entry| entry.packed.bytes());
         if lease.is_none() && value.is_empty() {
             return;
         }

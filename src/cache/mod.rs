@@ -10,6 +10,7 @@ pub mod explain;
 mod fetch;
 mod fill;
 mod flight;
+pub mod format;
 mod guards;
 mod inbound;
 mod keep;
@@ -115,7 +116,7 @@ impl Cache {
     }
 
     fn validity(&self, entry: &Entry) -> Validity {
-        self.fleet.validity(&entry.stamp, &entry.tags, entry.traits.has_ttl)
+        self.fleet.validity(&entry.stamp, entry.packed.tags(), entry.traits.has_ttl)
     }
 
     /// Entries in Redis can be judged only by a sidecar that follows its log.

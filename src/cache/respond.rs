@@ -55,34 +55,34 @@ impl Served {
 }
 
 async fn compress(cache: &Cache, entry: &Arc<Entry>, coding: Coding) -> Option<(Coding, Bytes)> {
-    let body =
-        entry.copies.get_or_init(Box::default).make(coding, entry.body.clone()).await.ok()?.clone();
+    let copies = entry.copies.get_or_init(Box::default);
+    let body = copies.make(coding, entry.body()).await.ok()?.clone();
     cache.l1.weigh_again(entry);
     Some((coding, body))
 }
 
 fn respond(
-    entry: &Entry,
+    entry: &Arc<Entry>,
     request: &mut Parts,
     copy: Option<(Coding, Bytes)>,
     now: Millis,
 ) -> Response<Body> {
-    let (method, mut headers) = (&request.method, std::mem::take(&mut request.headers));
-    let selection = match entry.status {
-        StatusCode::OK
-            if matches!(*method, Method::GET | Method::HEAD)
-                && conditions::is_conditional(&headers) =>
-        {
-            conditions::select(&headers, |name| entry.header(name), entry.body.len())
-        }
-        _ => Selection::Whole,
-    };
-    // The request's map has room already, so a hit allocates none.
-    headers.clear();
-    for (name, value) in &entry.headers {
-        headers.append(name, value.clone());
+    let method = &request.method;
+    let is_conditional = entry.status == StatusCode::OK
+        && matches!(*method, Method::GET | Method::HEAD)
+        && conditions::is_conditional(&request.headers);
+    // The request's map has room already, so a plain hit allocates none.
+    let mut headers = HeaderMap::new();
+    if !is_conditional {
+        std::mem::swap(&mut headers, &mut request.headers);
+        headers.clear();
     }
-    headers.insert(AGE, age(entry.lifetime.age(now) / 1000));
+    let plain = entry.unpack(&mut headers);
+    let selection = match is_conditional {
+        true => conditions::select(&request.headers, &headers, plain.len()),
+        false => Selection::Whole,
+    };
+    headers.insert(AGE, (entry.lifetime.age(now) / 1000).into());
     let body = match copy {
         Some((coding, body)) => {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
@@ -91,7 +91,7 @@ fn respond(
             }
             body
         }
-        None => entry.body.clone(),
+        None => plain,
     };
     let (status, mut body) = match selection {
         Selection::Whole => (entry.status, body),
@@ -134,8 +134,4 @@ fn select(selection: Selection, headers: &mut HeaderMap, body: Bytes) -> (Status
         headers.remove(EXPIRES);
     }
     (status, Bytes::new())
-}
-
-fn age(seconds: u64) -> HeaderValue {
-    HeaderValue::from_str(itoa::Buffer::new().format(seconds)).unwrap_or_else(|_| seconds.into())
 }

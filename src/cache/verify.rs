@@ -71,7 +71,7 @@ impl Fill {
         let difference = match self.fetch(false).await {
             _ if self.cache.validity(&entry) != Validity::Valid => Err(Finding::Raced),
             (Landing::Fetched { entry: new, .. }, _) if !storing::is_failure(new.status) => self
-                .difference(&entry, new.status, Some(new.body.clone()))
+                .difference(&entry, new.status, Some(new.body()))
                 .await
                 .ok_or(Finding::Same),
             (Landing::Unshared { reason, failed: false }, Some(response))

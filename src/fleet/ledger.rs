@@ -116,7 +116,12 @@ impl Ledger {
         Stamp { own: state.own_serial.into(), ..Stamp::born_at(state.applied) }
     }
 
-    pub fn validity(&self, stamp: &Stamp, tags: &[Tag], on_ttl_route: bool) -> Validity {
+    pub fn validity(
+        &self,
+        stamp: &Stamp,
+        tags: impl Iterator<Item = Tag> + Clone,
+        on_ttl_route: bool,
+    ) -> Validity {
         if stamp.checked.load(Relaxed) == self.version.load(Acquire) {
             return Validity::Valid;
         }
@@ -129,7 +134,7 @@ impl Ledger {
         for (marks, known) in
             [(&state.recent, born.seq), (&state.older, born.seq), (&state.own, own)]
         {
-            for mark in tags.iter().chain([&Tag::ALL]).filter_map(|tag| marks.get(tag)) {
+            for mark in tags.clone().chain([Tag::ALL]).filter_map(|tag| marks.get(&tag)) {
                 if mark.hard > known {
                     return Validity::Invalid;
                 }
@@ -231,19 +236,19 @@ mod tests {
         [Step::Purge(strength, Tag(tag.wrapping_mul(0x9e37_79b9_7f4a_7c15)))]
     }
 
-    fn tags(tag: u64) -> [Tag; 1] {
-        [Tag(tag.wrapping_mul(0x9e37_79b9_7f4a_7c15))]
+    fn tags(tag: u64) -> impl Iterator<Item = Tag> + Clone {
+        [Tag(tag.wrapping_mul(0x9e37_79b9_7f4a_7c15))].into_iter()
     }
 
     #[test]
     fn a_purge_reaches_only_earlier_entries_with_its_tag() {
         let ledger = Ledger::new(Clock::default());
         let (purged, spared) = (ledger.stamp(), ledger.stamp());
-        assert_eq!(ledger.validity(&purged, &tags(1), true), Validity::Valid);
+        assert_eq!(ledger.validity(&purged, tags(1), true), Validity::Valid);
         ledger.apply(&purge(Strength::Hard, 1));
-        assert_eq!(ledger.validity(&purged, &tags(1), true), Validity::Invalid);
-        assert_eq!(ledger.validity(&spared, &tags(2), true), Validity::Valid);
-        assert_eq!(ledger.validity(&ledger.stamp(), &tags(1), true), Validity::Valid);
+        assert_eq!(ledger.validity(&purged, tags(1), true), Validity::Invalid);
+        assert_eq!(ledger.validity(&spared, tags(2), true), Validity::Valid);
+        assert_eq!(ledger.validity(&ledger.stamp(), tags(1), true), Validity::Valid);
     }
 
     #[test]
@@ -251,8 +256,8 @@ mod tests {
         let ledger = Ledger::new(Clock::default());
         let (timed, untimed) = (ledger.stamp(), ledger.stamp());
         ledger.apply(&purge(Strength::Suspect, 1));
-        assert!(matches!(ledger.validity(&timed, &tags(1), true), Validity::Expired(_)));
-        assert_eq!(ledger.validity(&untimed, &tags(1), false), Validity::Valid);
+        assert!(matches!(ledger.validity(&timed, tags(1), true), Validity::Expired(_)));
+        assert_eq!(ledger.validity(&untimed, tags(1), false), Validity::Valid);
     }
 
     #[test]
@@ -262,12 +267,12 @@ mod tests {
         for tag in 1..=3 * GENERATION as u64 {
             ledger.apply(&purge(Strength::Hard, tag));
             if tag % 50_000 == 0 {
-                assert_eq!(ledger.validity(&busy, &tags(u64::MAX), true), Validity::Valid);
+                assert_eq!(ledger.validity(&busy, tags(u64::MAX), true), Validity::Valid);
             }
         }
         let state = ledger.state.read();
         assert!(state.recent.len() + state.older.len() <= 2 * GENERATION);
-        assert_eq!(ledger.validity(&purged, &tags(1), true), Validity::Invalid);
+        assert_eq!(ledger.validity(&purged, tags(1), true), Validity::Invalid);
     }
 
     #[test]
@@ -275,13 +280,13 @@ mod tests {
         let ledger = Ledger::new(Clock::default());
         let serial = ledger.apply_own(&purge(Strength::Hard, 1));
         let from_redis = Stamp::born_at(ledger.position());
-        assert_eq!(ledger.validity(&from_redis, &tags(1), true), Validity::Invalid);
-        assert_eq!(ledger.validity(&ledger.stamp(), &tags(1), true), Validity::Valid);
+        assert_eq!(ledger.validity(&from_redis, tags(1), true), Validity::Invalid);
+        assert_eq!(ledger.validity(&ledger.stamp(), tags(1), true), Validity::Valid);
 
         ledger.apply(&purge(Strength::Hard, 1));
         ledger.forget_own(serial);
-        assert_eq!(ledger.validity(&from_redis, &tags(1), true), Validity::Invalid);
+        assert_eq!(ledger.validity(&from_redis, tags(1), true), Validity::Invalid);
         let refilled = Stamp::born_at(ledger.position());
-        assert_eq!(ledger.validity(&refilled, &tags(1), true), Validity::Valid);
+        assert_eq!(ledger.validity(&refilled, tags(1), true), Validity::Valid);
     }
 }

@@ -154,7 +154,12 @@ impl Fleet {
         self.ledger.stamp()
     }
 
-    pub fn validity(&self, stamp: &Stamp, tags: &[Tag], on_ttl_route: bool) -> Validity {
+    pub fn validity(
+        &self,
+        stamp: &Stamp,
+        tags: impl Iterator<Item = Tag> + Clone,
+        on_ttl_route: bool,
+    ) -> Validity {
         self.ledger.validity(stamp, tags, on_ttl_route)
     }
 

@@ -97,7 +97,8 @@ impl Auth {
 
     fn holds(&self, inquiry: &Inquiry) -> bool {
         inquiry.verdict.get().is_none_or(|verdict| self.clock.now() < verdict.expires)
-            && self.fleet.validity(&inquiry.stamp, &inquiry.tags, true) == Validity::Valid
+            && self.fleet.validity(&inquiry.stamp, inquiry.tags.iter().copied(), true)
+                == Validity::Valid
     }
 
     async fn ask(&self, request: &Keyed<'_>, peer: Peer) -> Verdict {

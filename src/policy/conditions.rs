@@ -32,14 +32,10 @@ pub fn needs_origins_word(name: &HeaderName) -> bool {
     matches!(*name, RANGE | IF_MATCH | IF_UNMODIFIED_SINCE)
 }
 
-/// `stored` looks up a header of the 200 that is held.
-pub fn select<'s>(
-    request: &HeaderMap,
-    stored: impl Fn(HeaderName) -> Option<&'s HeaderValue>,
-    length: usize,
-) -> Selection {
-    let tag = stored(ETAG).map(HeaderValue::as_bytes);
-    let stored_date = |name| date_seconds(stored(name)?.to_str().ok()?);
+/// `stored` has the headers of the 200 that is held.
+pub fn select(request: &HeaderMap, stored: &HeaderMap, length: usize) -> Selection {
+    let tag = stored.get(ETAG).map(HeaderValue::as_bytes);
+    let stored_date = |name| date_seconds(headers::text(stored, name)?);
     let asked_date = |name| date_seconds(headers::text(request, name)?);
     let modified_since =
         |name| Some(asked_date(name)? < stored_date(LAST_MODIFIED).or_else(|| stored_date(DATE))?);
@@ -51,7 +47,7 @@ pub fn select<'s>(
     let fails = match request.contains_key(IF_MATCH) {
         true => !lists(IF_MATCH, is_strong_match),
         false => {
-            stored(LAST_MODIFIED).is_some() && modified_since(IF_UNMODIFIED_SINCE) == Some(true)
+            stored.contains_key(LAST_MODIFIED) && modified_since(IF_UNMODIFIED_SINCE) == Some(true)
         }
     };
     if fails {
@@ -66,7 +62,7 @@ pub fn select<'s>(
     }
     let same_bytes = request.get(IF_RANGE).is_none_or(|asked| {
         tag.is_some_and(|tag| is_strong_match(asked.as_bytes(), tag))
-            || Some(asked) == stored(LAST_MODIFIED)
+            || Some(asked) == stored.get(LAST_MODIFIED)
     });
     headers::text(request, RANGE)
         .filter(|_| same_bytes)
@@ -105,11 +101,7 @@ mod tests {
     fn conditions_apply_in_the_order_of_the_rfc() {
         let (tag, date) = (HeaderValue::from_static("\"a\""), "Sun, 06 Nov 1994 08:49:37 GMT");
         let modified = HeaderValue::from_static(date);
-        let stored = |name| match name {
-            ETAG => Some(&tag),
-            LAST_MODIFIED => Some(&modified),
-            _ => None,
-        };
+        let stored = HeaderMap::from_iter([(ETAG, tag), (LAST_MODIFIED, modified)]);
         for (request, expected) in [
             (&[("if-none-match", "\"b\", W/\"a\"")][..], NotModified),
             (&[("if-none-match", "\"b\""), ("if-modified-since", date)], Whole),
@@ -125,7 +117,7 @@ mod tests {
                 .iter()
                 .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
                 .collect();
-            assert_eq!(select(&headers, stored, 10), expected, "{request:?}");
+            assert_eq!(select(&headers, &stored, 10), expected, "{request:?}");
         }
     }
 }

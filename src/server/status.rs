@@ -1,13 +1,12 @@
 //! The Cache-Status header (RFC 9211).
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderValue, header::CACHE_STATUS};
 
 use crate::{
     cache::Answer,
     policy::outcome::{Outcome, Reason},
 };
 
-const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 const LONGEST: usize = 128;
 
 /// Adds Seawall's member after those of caches nearer the origin.

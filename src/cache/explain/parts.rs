@@ -1,5 +1,7 @@
 //! Puts a key and an entry into words, without any credential's value.
 
+use std::sync::Arc;
+
 use http::{HeaderName, header::HOST, request::Parts};
 
 use super::{Held, KeyParts};
@@ -77,8 +79,8 @@ fn left_out(route: &Route, keyed: &Keyed, head: &Parts) -> Vec<String> {
 }
 
 impl Held {
-    pub(super) fn of(entry: &Entry, hit: Outcome, freshness: Freshness, now: Millis) -> Self {
-        let headers = entry.headers.iter().cloned().collect();
+    pub(super) fn of(entry: &Arc<Entry>, hit: Outcome, freshness: Freshness, now: Millis) -> Self {
+        let headers = entry.headers();
         Self {
             tier: if hit == Outcome::L1Hit { "l1" } else { "l2" }.to_owned(),
             state: match freshness {
@@ -90,10 +92,10 @@ impl Held {
             }
             .to_owned(),
             status: entry.status.as_u16(),
-            bytes: entry.body.len(),
+            bytes: entry.packed.body().len(),
             age_seconds: entry.lifetime.age(now) / 1000,
             ttl_seconds: entry.lifetime.seconds_left(now),
-            vary: entry.vary.iter().map(HeaderName::to_string).collect(),
+            vary: entry.vary_names().iter().map(HeaderName::to_string).collect(),
             tags: storing::origins_tag_names(&headers).map(String::from).collect(),
         }
     }

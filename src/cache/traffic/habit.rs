@@ -63,7 +63,7 @@ impl Sample<'_> {
         self.head.headers.iter().filter(|(name, _)| {
             *name == HOST
                 || self.is_keyed(name)
-                || self.entry.is_some_and(|entry| entry.vary.contains(name))
+                || self.entry.is_some_and(|entry| entry.vary_names().contains(name))
                     && matches!(headers::role(self.route, name), Role::Neutral | Role::Unknown)
         })
     }

@@ -29,7 +29,7 @@ pub(super) struct Largest {
 
 impl Largest {
     pub fn offer(&self, entry: &Entry, l1: &L1, name: impl FnOnce() -> Name) {
-        let bytes = entry.body.len();
+        let bytes = entry.packed.body().len();
         if bytes > self.bar.load(Relaxed) && l1.contains(entry.key) {
             self.change(|entries| match entries.iter_mut().find(|(key, _)| *key == entry.key) {
                 Some((_, known)) => known.bytes = bytes,
