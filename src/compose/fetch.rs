@@ -5,7 +5,6 @@ use http::{
     header::{ACCEPT, ACCEPT_ENCODING},
     request::Parts,
 };
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::value::RawValue;
 
 use super::{Assembled, Composer, failure, unfilled};
@@ -58,7 +57,7 @@ fn headers_for_a_part(page: &HeaderMap) -> HeaderMap {
 async fn json_of(response: Response<Body>, limit: usize) -> Result<bytes::Bytes, Problem> {
     let unusable = |detail| failure(StatusCode::BAD_GATEWAY, detail);
     let status = response.status();
-    let body = Limited::new(response.into_body(), limit).collect().await;
+    let body = response.into_body().whole(limit).await;
     if !status.is_success() {
         let own = if status.is_client_error() { status } else { StatusCode::BAD_GATEWAY };
         return Err(failure(own, format!("the origin answered {status}")));
@@ -66,12 +65,9 @@ async fn json_of(response: Response<Body>, limit: usize) -> Result<bytes::Bytes,
     if status == StatusCode::NO_CONTENT {
         return Ok("null".into());
     }
-    let body = match body {
-        Ok(body) => body.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return Err(unusable("it is too large")),
-        Err(_) => return Err(unusable("it was cut short")),
-    };
+    let body = body.map_err(|why| unusable(format!("it {why}")))?;
     let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-    let json: &RawValue = serde_json::from_slice(text).map_err(|_| unusable("it is not JSON"))?;
+    let json: &RawValue =
+        serde_json::from_slice(text).map_err(|_| unusable("it is not JSON".into()))?;
     Ok(body.slice_ref(json.get().as_bytes()))
 }

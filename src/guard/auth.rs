@@ -6,7 +6,6 @@ use http::{
     HeaderValue, Request,
     header::{ACCEPT, COOKIE, HOST},
 };
-use http_body_util::{BodyExt, Limited};
 use moka::{policy::EvictionPolicy, sync::Cache};
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -113,7 +112,7 @@ impl Auth {
     async fn call(&self, request: &Keyed<'_>, peer: Peer) -> Option<Option<User>> {
         let response = self.origin.call(&self.lane, self.question(request, peer)?).await.ok()?;
         let (head, body) = response.into_parts();
-        let body = Limited::new(body, MAX_ANSWER).collect().await.ok()?.to_bytes();
+        let body = body.whole(MAX_ANSWER).await.ok()?;
         if storing::is_failure(head.status) {
             return None;
         }

@@ -9,7 +9,6 @@ use std::{
 };
 
 use http::{Request, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, Limited};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
@@ -178,7 +177,7 @@ impl Flusher {
             let response = layer.origin.call(&layer.lane, request).await?;
             let status = response.status();
             // Read, so that the connection can be used again.
-            _ = Limited::new(response.into_body(), 64 << 10).collect().await;
+            _ = response.into_body().whole(64 << 10).await;
             anyhow::ensure!(status.is_success(), "the origin answered {status}");
             Ok(())
         };

@@ -15,7 +15,6 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 use http::{Request, header::ACCEPT};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use parking_lot::Mutex;
 use tokio::{
     sync::Semaphore,
@@ -174,11 +173,7 @@ impl Layer {
         if !response.status().is_success() {
             return Err(format!("the origin answered {}", response.status()));
         }
-        match Limited::new(response.into_body(), MAX_ANSWER).collect().await {
-            Ok(body) => Ok(body.to_bytes()),
-            Err(error) if error.is::<LengthLimitError>() => Err("its answer is over 16 MiB".into()),
-            Err(_) => Err("its answer was cut short".into()),
-        }
+        response.into_body().whole(MAX_ANSWER).await.map_err(|why| format!("its answer {why}"))
     }
 
     /// Fills a draft piece by piece, and puts it in place with the last. False if the token is gone.

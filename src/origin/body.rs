@@ -6,10 +6,19 @@ use std::{
 };
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
-use hyper::body::{Frame, Incoming, SizeHint};
+use http_body_util::{BodyExt, LengthLimitError, Limited, combinators::UnsyncBoxBody};
+use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
 pub type BodyError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a body could not be read whole.
+#[derive(Debug, thiserror::Error)]
+pub enum Unread {
+    #[error("is over {}", bytesize::ByteSize(*.0 as u64))]
+    Over(usize),
+    #[error("was cut short")]
+    CutShort,
+}
 
 /// Held and forwarded bodies are spelt out, so that neither costs an allocation.
 #[derive(Debug)]
@@ -33,6 +42,18 @@ impl Body {
         B: hyper::body::Body<Data = Bytes, Error: Into<BodyError>> + Send + 'static,
     {
         Self::Stream(body.map_err(Into::into).boxed_unsync())
+    }
+
+    /// Reads at most `limit` bytes, and none of a body that says it has more.
+    pub async fn whole(self, limit: usize) -> Result<Bytes, Unread> {
+        if self.size_hint().lower() > limit as u64 {
+            return Err(Unread::Over(limit));
+        }
+        match Limited::new(self, limit).collect().await {
+            Ok(body) => Ok(body.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => Err(Unread::Over(limit)),
+            Err(_) => Err(Unread::CutShort),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ mod pool;
 mod slots;
 mod upload;
 
-pub use body::{Body, BodyError};
+pub use body::{Body, BodyError, Unread};
 pub use client::{Origin, Repeatable, SEAWALL_INTERNAL};
 pub use error::OriginError;
 pub use hop::{Unframed, strip_hop_by_hop};

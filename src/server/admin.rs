@@ -12,15 +12,13 @@ use http::{
     request::Parts,
     uri::Authority,
 };
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Body as _;
 use serde::de::DeserializeOwned;
 
 use super::{Listener, State, connections::Line, inspect, layers, listener::Port, problem, purge};
 use crate::{
     cache::{Inbound, Problem},
     config::units::Secret,
-    origin::Body,
+    origin::{Body, Unread},
     policy::{headers, outcome::Reason, path},
 };
 
@@ -152,19 +150,15 @@ pub fn refusal(status: StatusCode, detail: impl ToString) -> Problem {
 }
 
 pub async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T, Problem> {
-    let too_large = || refusal(StatusCode::PAYLOAD_TOO_LARGE, "a body may have at most 1 MiB");
-    if body.size_hint().lower() > MAX_BODY as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY).collect()).await {
-        Ok(Ok(body)) => {
-            let bytes = body.to_bytes();
-            let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-            serde_json::from_slice(json).map_err(|error| {
-                Problem::bad_request(format!("the body is not what this call takes: {error}"))
-            })
+    let bytes = match tokio::time::timeout(BODY_TIMEOUT, body.whole(MAX_BODY)).await {
+        Ok(Ok(bytes)) => bytes,
+        Ok(Err(Unread::Over(_))) => {
+            return Err(refusal(StatusCode::PAYLOAD_TOO_LARGE, "a body may have at most 1 MiB"));
         }
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        _ => Err(Problem::bad_request("the body was cut short or stalled")),
-    }
+        _ => return Err(Problem::bad_request("the body was cut short or stalled")),
+    };
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    serde_json::from_slice(json).map_err(|error| {
+        Problem::bad_request(format!("the body is not what this call takes: {error}"))
+    })
 }

@@ -64,7 +64,7 @@ async fn a_large_set_is_loaded_in_pieces_and_expires() {
     assert!(!expires(fleet.redis(), "sets:likes:body", "7").await);
 
     fleet.origin.reply("/internal/likes/8", " ".repeat(16 << 20) + "[]");
-    fleet[0].call("GET", "sets/likes/8").await.status(503).body_has("16 MiB");
+    fleet[0].call("GET", "sets/likes/8").await.status(503).body_has("over 16.0 MiB");
 }
 
 #[tokio::test]
