@@ -59,6 +59,8 @@ struct Parts {
 
 impl Parts {
     fn site(&self, config: Config, origin: Arc<Origin>) -> Arc<Site> {
+        // First, so that nothing is fetched by these routes before writes under way obey them.
+        self.cache.newest_routes.store(config.routes.clone());
         self.changes.configure(config.changes.as_ref());
         self.filters.configure(&config.filters, &origin);
         self.layers.configure(&config, &origin);

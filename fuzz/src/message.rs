@@ -1,6 +1,6 @@
 //! Turns a fuzzer's bytes into the parts of an HTTP message, and gives them routes to meet.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Request, request::Parts, uri::PathAndQuery};
 use seawall::{config::Config, policy::routes::Routes};
@@ -31,7 +31,8 @@ const CONFIG: &str = r#"
     path = "/{*rest}"
 "#;
 
-pub static ROUTES: LazyLock<Routes> = LazyLock::new(|| Config::from_toml(CONFIG).unwrap().routes);
+pub static ROUTES: LazyLock<Arc<Routes>> =
+    LazyLock::new(|| Config::from_toml(CONFIG).unwrap().routes);
 
 /// The lines that read as `name: value`.
 pub fn headers(input: &[u8]) -> HeaderMap {

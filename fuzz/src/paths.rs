@@ -38,7 +38,7 @@ pub fn paths(input: &[u8]) -> Option<()> {
     let (index, values) = ROUTES.find(&normal, head.uri.query())?;
     let tags = ROUTES.all()[index].entry_tags(sent, &values, false);
     let ending = Ending::Answered { status: StatusCode::OK, headers: &head.headers, body: None };
-    let change = Write::of(&ROUTES, &head).change(&ROUTES, ending, |_| true);
+    let change = Write::of(&head).scope(&ROUTES).change(ending, |_| true);
     let drops = |step: &Step| matches!(step, Step::Purge(_, tag) if tags.contains(tag));
     assert!(change.steps.iter().any(drops), "{sent:?}");
     Some(())

@@ -30,6 +30,7 @@ mod write;
 
 use std::{sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use tokio_util::task::TaskTracker;
 
 pub use self::{
@@ -45,6 +46,7 @@ use crate::{
     policy::{
         clock::{Clock, Millis},
         lifetime::Freshness,
+        routes::Routes,
     },
     redis::Redis,
     telemetry::process::TierMetrics,
@@ -60,6 +62,8 @@ pub struct Cache {
     pub clock: Clock,
     /// Writes under way. They go on when their client hangs up.
     pub writes: TaskTracker,
+    /// Those of the last reload, for the writes that were sent before it.
+    pub newest_routes: ArcSwap<Routes>,
     pub traffic: traffic::Traffic,
     l1: L1,
     l2: Option<Arc<L2>>,
@@ -85,6 +89,7 @@ impl Cache {
             fleet,
             clock,
             writes: TaskTracker::new(),
+            newest_routes: ArcSwap::new(config.routes.clone()),
             traffic: Default::default(),
             l1: L1::new(l1_bytes, metrics.l1_evictions.clone()),
             l2: l2.map(|(redis, settings)| {

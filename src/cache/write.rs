@@ -10,7 +10,7 @@ use crate::{
     policy::{
         change::Change,
         outcome::{Outcome, Reason},
-        write::{Ending, Write},
+        write::{Ending, Scope, Write},
     },
 };
 
@@ -28,34 +28,50 @@ impl Site {
         request: &mut Inbound,
     ) -> Result<Answer, Problem> {
         let (site, endpoint) = (self.clone(), endpoint.clone());
-        let (write, request) = (Write::of(&self.config.routes, &request.head), request.forward());
+        let (write, request) = (Write::of(&request.head), request.forward());
         let task = self.cache.writes.spawn(async move {
-            match endpoint.origin.send(&endpoint.lane, Priority::User, request).await {
-                Ok(response) => Ok(site.answered(&write, response, endpoint.max_entry).await),
-                Err(error) => {
-                    if matches!(error, OriginError::BadRequestBody) {
-                        site.invalidate(&write, Ending::Unfinished, &[]).await;
-                    } else if error.may_have_run() {
-                        site.invalidate(&write, Ending::Unknown, &ECHOES).await;
-                    }
-                    Err(error)
-                }
-            }
+            let sent = endpoint.origin.send(&endpoint.lane, Priority::User, request).await;
+            site.conclude(&write, sent, endpoint.max_entry).await
         });
         let response =
             task.await.map_err(|_| OriginError::Broken("the write was cancelled".into()))??;
         Ok(Answer::unstored(response, Outcome::Bypass, Reason::Write))
     }
 
-    async fn answered(
+    async fn conclude(
         &self,
         write: &Write,
+        sent: Result<Response<Body>, OriginError>,
+        limit: usize,
+    ) -> Result<Response<Body>, OriginError> {
+        // After a reload, entries and filters from before the commit may follow the new routes.
+        let newest = self.cache.newest_routes.load_full();
+        let mut scopes = vec![write.scope(&self.config.routes)];
+        if !Arc::ptr_eq(&newest, &self.config.routes) {
+            scopes.push(write.scope(&newest));
+        }
+        match sent {
+            Ok(response) => Ok(self.answered(&scopes, response, limit).await),
+            Err(error) => {
+                if matches!(error, OriginError::BadRequestBody) {
+                    self.invalidate(&scopes, Ending::Unfinished, &[]).await;
+                } else if error.may_have_run() {
+                    self.invalidate(&scopes, Ending::Unknown, &ECHOES).await;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    async fn answered(
+        &self,
+        scopes: &[Scope<'_>],
         response: Response<Body>,
         limit: usize,
     ) -> Response<Body> {
         let (head, mut body) = response.into_parts();
         let mut plain = None;
-        if write.wants_body() && head.status.is_success() {
+        if scopes.iter().any(Scope::wants_body) && head.status.is_success() {
             body = match self.cache.budget.collect(body, limit, ID_PATIENCE).await {
                 Collected::Whole(bytes) => {
                     plain = decoded(&head.headers, bytes.clone(), limit).await;
@@ -69,16 +85,19 @@ impl Site {
             headers: &head.headers,
             body: plain.as_deref(),
         };
-        self.invalidate(write, ending, &[]).await;
+        self.invalidate(scopes, ending, &[]).await;
         Response::from_parts(head, body)
     }
 
-    async fn invalidate(&self, write: &Write, ending: Ending<'_>, echoes: &[Duration]) {
+    async fn invalidate(&self, scopes: &[Scope<'_>], ending: Ending<'_>, echoes: &[Duration]) {
         let fleet = &self.cache.fleet;
-        let change: Change =
-            write.change(&self.config.routes, ending, |test| fleet.any_shape(test));
+        let (mut change, mut repeats) = (Change::default(), echoes.to_vec());
+        for scope in scopes {
+            change.steps.extend(scope.change(ending, |test| fleet.any_shape(test)).steps);
+            repeats.extend(scope.again);
+        }
         if !change.is_empty() {
-            fleet.publish_and_repeat(change, echoes.iter().copied().chain(write.again)).await;
+            fleet.publish_and_repeat(change, repeats).await;
         }
     }
 }

@@ -21,6 +21,7 @@ use std::{
     collections::BTreeMap,
     net::SocketAddr,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use self::{file::File, source::Source, units::Allowance};
@@ -50,7 +51,7 @@ pub struct Config {
     pub filters: BTreeMap<String, filter::Filter>,
     pub layers: Vec<layers::Spec>,
     pub changes: Option<changes::Feed>,
-    pub routes: Routes,
+    pub routes: Arc<Routes>,
 }
 
 impl Config {
@@ -109,6 +110,7 @@ impl Config {
         let changes = file.changes.as_ref().map(|it| it.validate(&routes, &file.filters));
         let changes = changes.transpose().map_err(|invalid| invalid.under("changes"))?;
         let File { server, admin, log, l1, redis, filters, .. } = file;
+        let routes = Arc::new(routes);
         Ok(Self { server, admin, log, origin, l1, redis, auth, filters, layers, changes, routes })
     }
 

@@ -64,6 +64,6 @@ impl Change {
     }
 }
 
-fn without_query(target: &str) -> &str {
+pub fn without_query(target: &str) -> &str {
     target.split(['?', '#']).next().unwrap_or_default()
 }

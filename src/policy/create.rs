@@ -1,6 +1,10 @@
 //! Which ids a write teaches the filters.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use http::Method;
 use serde_json::value::RawValue;
@@ -61,6 +65,7 @@ impl Creation {
         all
     }
 
+    /// Adds the ids that the answer shows, and a doubt for each create that shows none.
     pub fn teach(
         all: &[Self],
         routes: &Routes,
@@ -68,40 +73,29 @@ impl Creation {
         body: Option<&[u8]>,
         mut change: Change,
     ) -> Change {
-        let mut found: Vec<(FilterKey, Id)> = Vec::new();
-        for location in locations.iter().filter(|_| !all.is_empty()) {
-            let (path, query) = location.split_once('?').unwrap_or((location, ""));
-            for (route, values) in routes.readings(path, Some(query)) {
-                found.extend(
-                    route
-                        .exists
-                        .as_ref()
-                        .and_then(|exists| Some((exists.key, exists.id(&values)?))),
-                );
-            }
-        }
         let fields: Fields =
             body.and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
-        for creation in all {
-            let in_path = creation.exists.id(&creation.values).filter(|_| creation.path_is_row);
-            found.extend(
-                in_path
-                    .into_iter()
-                    .chain(creation.id_in(&fields))
-                    .map(|id| (creation.exists.key, id)),
-            );
+        let mut found = BTreeSet::new();
+        for location in locations {
+            found.extend(ids_at(routes, location));
         }
-        found.sort_unstable();
-        found.dedup();
+        for creation in all {
+            let ids = creation.id_in_path().into_iter().chain(creation.id_in(&fields));
+            found.extend(ids.map(|id| (creation.exists.key, id)));
+        }
+        for &(filter, id) in &found {
+            change = change.learn(filter, id);
+        }
+        for creation in all.iter().filter(|creation| creation.is_create) {
+            if !found.iter().any(|(filter, _)| *filter == creation.exists.key) {
+                change = change.doubt(creation.exists.key);
+            }
+        }
+        change
+    }
 
-        let mut unknown: Vec<_> = all
-            .iter()
-            .filter(|creation| creation.is_create)
-            .map(|creation| creation.exists.key)
-            .collect();
-        unknown.retain(|filter| !found.iter().any(|(known, _)| known == filter));
-        change = found.into_iter().fold(change, |change, (filter, id)| change.learn(filter, id));
-        unknown.into_iter().fold(change, Change::doubt)
+    fn id_in_path(&self) -> Option<Id> {
+        self.exists.id(&self.values).filter(|_| self.path_is_row)
     }
 
     /// The id from the answer's fields. The leading parts of a composite id may come from the path.
@@ -112,6 +106,15 @@ impl Creation {
             .fill(|name| field(fields, name).or_else(|| self.values.only(name)))
             .map(|id| Id::of(&id))
     }
+}
+
+/// The ids that a read of this path and query would be checked by.
+fn ids_at(routes: &Routes, location: &str) -> impl Iterator<Item = (FilterKey, Id)> {
+    let (path, query) = location.split_once('?').unwrap_or((location, ""));
+    routes.readings(path, Some(query)).into_iter().filter_map(|(route, values)| {
+        let exists = route.exists.as_ref()?;
+        Some((exists.key, exists.id(&values)?))
+    })
 }
 
 /// Raw, so that a number keeps all its digits.

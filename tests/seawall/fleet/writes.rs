@@ -46,6 +46,24 @@ async fn a_route_that_a_reload_adds_is_known_to_every_writer_at_once() {
 }
 
 #[tokio::test]
+async fn a_write_that_spans_a_reload_purges_by_both_configurations() {
+    let tagged = |tag| format!("{SHOPS}invalidates = ['{tag}']\n{NOTES}tags = ['{tag}']");
+    let fleet = Fleet::start(2, &tagged("before")).await;
+    let slow = fleet.origin.hold("PUT /shops/1");
+    let writer = fleet[0].put("/shops/1", "new").spawn();
+    slow.reached().await;
+
+    fleet[0].reload(&tagged("after")).await.unwrap();
+    warm(&fleet, "/notes/1").await;
+    fleet.origin.set("/notes/1", "about the new shop");
+    slow.release();
+    writer.await.status(200);
+    for sidecar in &fleet.sidecars {
+        sidecar.get("/notes/1").await.body("about the new shop");
+    }
+}
+
+#[tokio::test]
 async fn a_write_clears_the_entries_of_other_versions_and_policies() {
     let mut fleet = Fleet::start(1, SHOPS).await;
     fleet.add_with(&format!("origin.version = 'next'\n{SHOPS}stale = '0s'")).await;

@@ -132,6 +132,24 @@ async fn a_create_is_learned_though_its_client_hangs_up() {
 }
 
 #[tokio::test]
+async fn a_create_under_way_teaches_a_filter_that_a_reload_adds() {
+    let origin = shops::origin().await;
+    origin.reply("POST /shops", created(r#"{"id":500}"#));
+    let fleet = Fleet::plan(SHOPS).origin(&origin).no_redis().start(1).await;
+    let slow = origin.hold("POST /shops");
+    let writer = fleet[0].post("/shops", "{}").spawn();
+    slow.reached().await;
+
+    fleet[0].reload(&toml("")).await.unwrap();
+    let fleet = ready(fleet).await;
+    origin.set("/shops/500", "new");
+    slow.release();
+    writer.await.status(201);
+    serves(&fleet[0], 500).await;
+    refuses(&fleet[0], 900).await;
+}
+
+#[tokio::test]
 async fn the_field_is_named_like_the_routes_parameter() {
     let route = r#"
         [[routes]]
