@@ -1,11 +1,11 @@
 //! Tells queries sent by POST from writes that look like them.
 
 use apollo_parser::{Parser, cst::Definition};
-use http::{header::CONTENT_ENCODING, request::Parts};
+use http::{Method, header::CONTENT_ENCODING, request::Parts};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::headers;
+use super::{headers, write};
 
 /// Deeper or longer documents are passed on as writes.
 const MAX_DEPTH: usize = 100;
@@ -30,12 +30,9 @@ pub fn is_graphql_path(path: &str) -> bool {
 
 pub fn classify(head: &Parts, body: &[u8]) -> Posted {
     let media_type = headers::media_type(&head.headers);
-    if head.headers.contains_key(CONTENT_ENCODING) || media_type.starts_with("multipart/") {
-        return Posted::Write;
-    }
-    if headers::text(&head.headers, "x-http-method-override")
-        .is_some_and(|method| !method.eq_ignore_ascii_case("GET"))
-    {
+    let is_opaque =
+        head.headers.contains_key(CONTENT_ENCODING) || media_type.starts_with("multipart/");
+    if is_opaque || write::overrides(head).any(|method| method != Method::GET) {
         return Posted::Write;
     }
     let text = String::from_utf8_lossy(body);
@@ -119,6 +116,22 @@ mod tests {
         ] {
             let head = http::Request::post(target).body(()).unwrap().into_parts().0;
             assert_eq!(classify(&head, body.as_bytes()), expected, "{body:.80}");
+        }
+    }
+
+    #[test]
+    fn any_line_that_names_another_method_makes_a_write() {
+        for (lines, expected) in [
+            (&["get"][..], Other),
+            (&["HEAD"], Write),
+            (&["GET, delete"], Write),
+            (&["GET", "DELETE"], Write),
+        ] {
+            let mut head = http::Request::post("/search").body(()).unwrap().into_parts().0;
+            for line in lines {
+                head.headers.append("x-http-method-override", line.parse().unwrap());
+            }
+            assert_eq!(classify(&head, b"{}"), expected, "{lines:?}");
         }
     }
 }

@@ -167,9 +167,13 @@ impl Scope<'_> {
     }
 }
 
+/// The methods that X-HTTP-Method-Override names. Origins differ in which of several they take.
+pub fn overrides(head: &Parts) -> impl Iterator<Item = Method> {
+    headers::members(&head.headers, "x-http-method-override")
+        .filter_map(|name| Method::from_bytes(&name.to_ascii_uppercase()).ok())
+}
+
 fn meant_method(head: &Parts) -> Method {
-    let named = headers::text(&head.headers, "x-http-method-override")
-        .filter(|_| head.method == Method::POST);
-    let named = named.and_then(|name| name.to_ascii_uppercase().parse().ok());
-    named.filter(|method: &Method| !method.is_safe()).unwrap_or_else(|| head.method.clone())
+    let named = overrides(head).find(|method| !method.is_safe() && method != Method::POST);
+    named.filter(|_| head.method == Method::POST).unwrap_or_else(|| head.method.clone())
 }
