@@ -110,7 +110,7 @@ fn acknowledge(done: &str, id: PurgeId, kept: Kept) -> Reply {
 /// Rounded up, so that a purge never runs early.
 fn time(text: &str) -> Result<Millis, Problem> {
     let time: Timestamp = text.trim().parse().map_err(|_| {
-        Problem::bad_request("`at` must be a time with its offset, like 2030-01-31T09:00:00+01:00")
+        Problem::bad_request("`at` must be a time before 9999-12-30, with its offset, like 2030-01-31T09:00:00+01:00")
     })?;
     Ok(u128::try_from(time.as_nanosecond()).map_or(0, |nanos| nanos.div_ceil(1_000_000) as Millis))
 }

@@ -48,6 +48,9 @@ async fn a_malformed_or_oversized_purge_is_refused_whole() {
         answer.header("content-type", "application/problem+json");
     }
 
+    let too_late = json!({ "all": true, "at": "9999-12-31T23:59:59Z" });
+    fleet[0].purge(too_late).await.status(400).body_has("before 9999-12-30");
+
     let mut wire = fleet[0].admin.wire().await;
     let head = "POST /v1/purge HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99999999\r\n\r\n";
     wire.send(format!(r#"{head}{{"all": true}}"#)).await;
