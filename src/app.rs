@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use crate::{
     cache::{Cache, Site},
     changes::Changes,
-    config::{Config, redis::Consistency},
+    config::Config,
     fleet::{Fleet, schedule::Schedule},
     guard::{filter::Filters, limit::Limits},
     layers::Layers,
@@ -35,6 +35,7 @@ use crate::{
 };
 
 const ADMIN_CONNECTIONS: usize = 1024;
+/// For each of the last steps of a drain.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct App {
@@ -42,12 +43,13 @@ pub struct App {
     public: Arc<Listener>,
     admin: Arc<Listener>,
     parts: Parts,
-    /// What the keys that need a restart still are.
+    /// Keys that need a restart keep the values that they have here.
     first_config: Config,
 }
 
-/// What each configuration's site is built on.
+/// All that outlives a reload. Each configuration's site is built on it.
 struct Parts {
+    schedule: Arc<Schedule>,
     cache: Arc<Cache>,
     changes: Changes,
     filters: Filters,
@@ -58,6 +60,45 @@ struct Parts {
 }
 
 impl Parts {
+    /// Connects to Redis, and follows its log once the filters are there to hear of creates.
+    fn start(
+        config: &Config,
+        clock: Clock,
+        catalogue: &Catalogue,
+        origin_metrics: OriginMetrics,
+    ) -> anyhow::Result<Self> {
+        let redis_metrics = RedisMetrics::new(catalogue);
+        let settings = config.redis.as_ref();
+        let redis = settings.map(|settings| Redis::start(settings, redis_metrics)).transpose()?;
+        let consistency = settings.map(|settings| settings.consistency).unwrap_or_default();
+        let fleet =
+            Fleet::new(redis.clone(), consistency, clock.clone(), FleetMetrics::new(catalogue));
+        let parts = Self {
+            schedule: Schedule::start(
+                fleet.clone(),
+                redis.clone(),
+                clock.clone(),
+                ScheduleMetrics::new(catalogue),
+            ),
+            cache: Cache::start(
+                config,
+                config.l1.bytes(memory_limit()),
+                redis.clone(),
+                fleet.clone(),
+                clock,
+                TierMetrics::new(catalogue),
+            ),
+            changes: Changes::new(fleet.clone(), redis.clone(), ChangeMetrics::new(catalogue)),
+            filters: Filters::new(fleet.clone(), redis.clone(), FilterMetrics::new(catalogue)),
+            layers: Layers::new(config, redis.clone(), LayerMetrics::new(catalogue)),
+            limits: Arc::new(Limits::new(redis)),
+            origin_metrics,
+            request_metrics: RequestMetrics::new(catalogue),
+        };
+        fleet.start(config.routes.shapes(config.auth.is_some()));
+        Ok(parts)
+    }
+
     fn site(&self, config: Config, origin: Arc<Origin>) -> Arc<Site> {
         // First, so that nothing is fetched by these routes before writes under way obey them.
         self.cache.newest_routes.store(config.routes.clone());
@@ -86,48 +127,14 @@ impl App {
         let tls = server.tls.as_ref().map(tls::load).transpose()?;
 
         let catalogue = Arc::new(Catalogue::default());
-        let (origin_metrics, redis_metrics) =
-            (OriginMetrics::new(&catalogue), RedisMetrics::new(&catalogue));
+        let origin_metrics = OriginMetrics::new(&catalogue);
         let origin = Arc::new(Origin::new(&config.origin, origin_metrics.clone())?);
-        let redis = config
-            .redis
-            .as_ref()
-            .map(|settings| Redis::start(settings, redis_metrics))
-            .transpose()?;
-        let consistency =
-            config.redis.as_ref().map_or(Consistency::Strong, |settings| settings.consistency);
-        let fleet =
-            Fleet::new(redis.clone(), consistency, clock.clone(), FleetMetrics::new(&catalogue));
-        let schedule = Schedule::start(
-            fleet.clone(),
-            redis.clone(),
-            clock.clone(),
-            ScheduleMetrics::new(&catalogue),
-        );
-        let l1_bytes = config.l1.bytes(memory_limit());
-        let parts = Parts {
-            cache: Cache::start(
-                &config,
-                l1_bytes,
-                redis.clone(),
-                fleet.clone(),
-                clock,
-                TierMetrics::new(&catalogue),
-            ),
-            changes: Changes::new(fleet.clone(), redis.clone(), ChangeMetrics::new(&catalogue)),
-            filters: Filters::new(fleet.clone(), redis.clone(), FilterMetrics::new(&catalogue)),
-            layers: Layers::new(&config, redis.clone(), LayerMetrics::new(&catalogue)),
-            limits: Arc::new(Limits::new(redis)),
-            origin_metrics,
-            request_metrics: RequestMetrics::new(&catalogue),
-        };
-        fleet.start(config.routes.shapes(config.auth.is_some()));
-
+        let parts = Parts::start(&config, clock, &catalogue, origin_metrics)?;
         let state = Arc::new(State {
             site: ArcSwap::new(parts.site(config.clone(), origin)),
             layers: parts.layers.clone(),
             tls: ArcSwapOption::new(tls),
-            schedule,
+            schedule: parts.schedule.clone(),
             draining: false.into(),
             metrics: ProcessMetrics::new(&catalogue),
             catalogue,

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Listener, State, connections::Line, inspect, layers, listener::Port, problem, purge};
 use crate::{
-    cache::{Inbound, Problem},
+    cache::{Inbound, Problem, Site},
     config::units::Secret,
     origin::{Body, Unread},
     policy::{headers, outcome::Reason, path},
@@ -64,18 +64,7 @@ impl Admin {
                 Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "draining"))
             }
             ("GET", ["readyz"]) => text("ready\n"),
-            ("GET", ["metrics"]) => {
-                site.cache.measure();
-                let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-                self.state.metrics.tasks.set(tasks as i64);
-                self.state.metrics.connections.set(self.public.connections.count() as i64);
-                let metrics = self
-                    .state
-                    .catalogue
-                    .render()
-                    .map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-                Ok(problem::own_response(StatusCode::OK, prometheus::TEXT_FORMAT, metrics))
-            }
+            ("GET", ["metrics"]) => self.metrics(&site),
             ("GET", ["v1", "shadow"]) => {
                 Ok(problem::json(StatusCode::OK, &serde_json::json!({ "routes": site.audits() })))
             }
@@ -104,45 +93,53 @@ impl Admin {
         }
     }
 
-    fn authorise(&self, head: &Parts, token: Option<&Secret>) -> Result<(), Problem> {
-        if let Some(Secret(token)) = token {
-            let sent =
-                headers::text(&head.headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
-            // Hashes compare in constant time.
-            let matches = |(scheme, sent): (&str, &str)| {
-                scheme.eq_ignore_ascii_case("bearer")
-                    && blake3::hash(sent.trim().as_bytes()) == blake3::hash(token.trim().as_bytes())
-            };
-            return if sent.is_some_and(matches) {
-                Ok(())
-            } else {
-                Err(refusal(StatusCode::UNAUTHORIZED, "send admin.token as a bearer token"))
-            };
-        }
-        // A page can reach loopback directly, which shows in Origin, or by rebinding its own name, which shows in Host.
-        let host = head
-            .uri
-            .authority()
-            .cloned()
-            .or_else(|| headers::text(&head.headers, HOST)?.parse::<Authority>().ok());
-        let is_local = |host: Authority| {
-            host.host().eq_ignore_ascii_case("localhost")
-                || host
-                    .host()
-                    .trim_matches(['[', ']'])
-                    .parse()
-                    .is_ok_and(|ip: IpAddr| ip.is_loopback())
-        };
-        let is_page = head.headers.contains_key(ORIGIN)
-            || headers::text(&head.headers, "sec-fetch-site").is_some_and(|site| site != "none");
-        if self.is_loopback && host.is_some_and(is_local) && !is_page {
-            return Ok(());
-        }
-        Err(refusal(
-            StatusCode::FORBIDDEN,
-            "without admin.token, /v1 is served only on a loopback listener, and never to a browser page",
-        ))
+    fn metrics(&self, site: &Site) -> Reply {
+        let State { metrics, catalogue, .. } = &*self.state;
+        site.cache.measure();
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        metrics.tasks.set(tasks as i64);
+        metrics.connections.set(self.public.connections.count() as i64);
+        let text = catalogue
+            .render()
+            .map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+        Ok(problem::own_response(StatusCode::OK, prometheus::TEXT_FORMAT, text))
     }
+
+    fn authorise(&self, head: &Parts, token: Option<&Secret>) -> Result<(), Problem> {
+        match token {
+            Some(token) if bears(head, token) => Ok(()),
+            Some(_) => Err(refusal(StatusCode::UNAUTHORIZED, "send admin.token as a bearer token")),
+            None if self.is_loopback && names_loopback(head) && !is_from_page(head) => Ok(()),
+            None => Err(refusal(
+                StatusCode::FORBIDDEN,
+                "without admin.token, /v1 is served only on a loopback listener, and never to a browser page",
+            )),
+        }
+    }
+}
+
+fn bears(head: &Parts, Secret(token): &Secret) -> bool {
+    let sent = headers::text(&head.headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
+    // Hashes compare in constant time.
+    let hash = |text: &str| blake3::hash(text.trim().as_bytes());
+    sent.is_some_and(|(scheme, sent)| {
+        scheme.eq_ignore_ascii_case("bearer") && hash(sent) == hash(token)
+    })
+}
+
+/// A browser page that reaches loopback by rebinding its own name still sends that name.
+fn names_loopback(head: &Parts) -> bool {
+    let in_header = || headers::text(&head.headers, HOST)?.parse::<Authority>().ok();
+    head.uri.authority().cloned().or_else(in_header).is_some_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}
+
+fn is_from_page(head: &Parts) -> bool {
+    head.headers.contains_key(ORIGIN)
+        || headers::text(&head.headers, "sec-fetch-site").is_some_and(|site| site != "none")
 }
 
 pub fn refusal(status: StatusCode, detail: impl ToString) -> Problem {
