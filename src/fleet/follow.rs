@@ -1,7 +1,6 @@
 //! Following the log: a sync every 100 ms, and a listener that brings events sooner.
 
 use std::{
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,22 +10,23 @@ use tokio::time::{sleep, sleep_until};
 use super::{
     Fleet, Position,
     log::{Log, Report, Synced},
+    pulse::Pulse,
 };
 use crate::policy::change::{Change, Step};
 
 const SYNC_EVERY: Duration = Duration::from_millis(100);
 const COUNT_EVERY: Duration = Duration::from_secs(1);
 const RENEW_SHAPES_EVERY: Duration = Duration::from_secs(10);
-const HEARTBEAT: Duration = Duration::from_millis(50);
-/// A longer silence between heartbeats means that the process wasn't running.
-const PAUSE: Duration = Duration::from_millis(200);
+/// How long the listener waits for the first sync, and for one that crosses a gap.
+const AWAIT_JOIN: Duration = Duration::from_millis(50);
+const AWAIT_SYNC: Duration = Duration::from_millis(10);
 
 pub async fn sync_forever(fleet: Arc<Fleet>, log: Log) {
     let now = Instant::now();
     let mut follower = Follower {
+        pulse: Pulse::new(fleet.clone()),
         fleet,
         log,
-        pulse: Pulse { last_beat: now, cut_off: false, paused: false },
         shapes_version: 0,
         next_count: now,
         next_renewal: now,
@@ -35,10 +35,10 @@ pub async fn sync_forever(fleet: Arc<Fleet>, log: Log) {
     };
     loop {
         let sent = Instant::now();
-        let more = follower.sync().await;
+        let again_at_once = follower.sync().await;
         let fleet = &follower.fleet;
         let rest = async {
-            if !more {
+            if !again_at_once {
                 tokio::select! {
                     () = sleep_until((sent + SYNC_EVERY).into()) => {}
                     () = fleet.roster.report_wanted.notified() => {}
@@ -47,7 +47,7 @@ pub async fn sync_forever(fleet: Arc<Fleet>, log: Log) {
             }
             pace(fleet, sent).await;
         };
-        follower.pulse.during(fleet, rest).await;
+        follower.pulse.during(rest).await;
     }
 }
 
@@ -55,17 +55,18 @@ pub async fn listen_forever(fleet: Arc<Fleet>, log: Log) {
     loop {
         let (sent, applied) = (Instant::now(), fleet.position());
         if applied.epoch == 0 {
-            sleep(HEARTBEAT).await;
+            sleep(AWAIT_JOIN).await;
             continue;
         }
         match log.listen(applied).await {
+            // The log was quiet for as long as the read blocked.
             Ok(None) if sent.elapsed() > SYNC_EVERY => {}
             Ok(Some((first, events))) => {
                 fleet.apply_events(first, &events);
                 fleet.roster.report_wanted.notify_one();
                 if fleet.position() == applied {
                     // A gap or a new epoch: only a sync can cross it.
-                    sleep(HEARTBEAT / 5).await;
+                    sleep(AWAIT_SYNC).await;
                 }
                 pace(&fleet, sent).await;
             }
@@ -111,11 +112,9 @@ impl Follower {
             count_sidecars: sent >= self.next_count,
             renew_shapes: if renews { &own_shapes } else { &[] },
         };
-        self.pulse.paused = false;
-        let Ok(mut synced) = self.pulse.during(&fleet, self.log.sync(report)).await else {
-            return !self.pulse.failed(&fleet);
+        let Some(mut synced) = self.pulse.call(self.log.sync(report)).await else {
+            return !self.pulse.is_cut_off();
         };
-        self.pulse.answered(&fleet);
         self.take_in(&mut synced, applied);
 
         if renews {
@@ -132,8 +131,9 @@ impl Follower {
             fleet.ledger.forget_own(confirmed);
             match self.serves_from {
                 Some(from) if from <= Instant::now() => fleet.contact.synced(sent),
+                // Writers will know before the next sync is due, so that one is brought forward.
                 Some(from) if from <= sent + SYNC_EVERY => {
-                    self.pulse.during(&fleet, sleep_until(from.into())).await;
+                    self.pulse.during(sleep_until(from.into())).await;
                     return true;
                 }
                 _ => {}
@@ -168,47 +168,5 @@ impl Follower {
         }
         fleet.skip_to(Position { seq: synced.first.seq.saturating_sub(1), ..synced.first });
         fleet.apply_events(synced.first, &synced.events);
-    }
-}
-
-/// Tells a Redis that doesn't answer from a process that wasn't running.
-struct Pulse {
-    last_beat: Instant,
-    cut_off: bool,
-    paused: bool,
-}
-
-impl Pulse {
-    async fn during<T>(&mut self, fleet: &Fleet, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
-        loop {
-            let done = tokio::time::timeout(HEARTBEAT, &mut work).await;
-            let now = Instant::now();
-            if now - self.last_beat > PAUSE {
-                (self.paused, self.cut_off) = (true, false);
-                fleet.contact.end_cut_off();
-            }
-            self.last_beat = now;
-            if self.cut_off {
-                fleet.contact.cut_off(now);
-            }
-            if let Ok(result) = done {
-                return result;
-            }
-        }
-    }
-
-    /// Says whether the failure counts. One that spans a pause proves nothing.
-    fn failed(&mut self, fleet: &Fleet) -> bool {
-        if !self.paused {
-            self.cut_off = true;
-            fleet.contact.cut_off(self.last_beat);
-        }
-        !self.paused
-    }
-
-    fn answered(&mut self, fleet: &Fleet) {
-        self.cut_off = false;
-        fleet.contact.end_cut_off();
     }
 }

@@ -102,6 +102,7 @@ impl Later {
         uncopied.map(|(key, _)| *key).take(COPIES_PER_CALL).collect()
     }
 
+    /// Notes copies that were run, to be removed from Redis.
     fn spend(&self, copies: impl IntoIterator<Item = Vec<u8>>) {
         let mut spent = self.spent.lock();
         // A copy that is left in Redis only runs once more.
@@ -167,9 +168,13 @@ async fn run_own(fleet: &Fleet) {
     }
 }
 
+/// Keeps the copies in Redis in step with this sidecar, and runs those that others left overdue.
 async fn tend_copies(fleet: &Fleet) {
     let later = &fleet.later;
-    while later.redis.is_some() {
+    if later.redis.is_none() {
+        return;
+    }
+    loop {
         let _ = timeout(LOOK_EVERY, later.ran.notified()).await;
         sleep(PACE).await;
         if fleet.is_cut_off() {

@@ -37,6 +37,9 @@ pub struct Report<'a> {
     pub renew_shapes: &'a [String],
 }
 
+/// The fields of `Synced`, as `sync.lua` returns them.
+type SyncReply = (u64, u64, Vec<Vec<u8>>, usize, u64, u64, Option<Vec<String>>);
+
 pub struct Synced {
     pub first: Position,
     pub events: Vec<Vec<u8>>,
@@ -69,15 +72,8 @@ impl Log {
         let renewals: Vec<_> = renew_shapes.iter().map(|shape| (shape, purge(shape))).collect();
         let position = (&self.sidecar, applied.epoch, applied.seq);
         let args = (position, BATCH, shapes_version, count_sidecars, renewals);
-        let (epoch, seq, events, sidecars, hold, shapes_version, shapes): (
-            _,
-            _,
-            Vec<_>,
-            _,
-            _,
-            _,
-            _,
-        ) = self.run("sync", &SYNC, args).await?;
+        let reply: SyncReply = self.run("sync", &SYNC, args).await?;
+        let (epoch, seq, events, sidecars, hold, shapes_version, shapes) = reply;
         Ok(Synced {
             first: Position { epoch, seq },
             reached_head: events.len() < BATCH,
@@ -120,15 +116,14 @@ impl Log {
         // Random, and mostly rising, so that the new epoch's events wake a listener of the old.
         let spare_epoch = millis_at(SystemTime::now()) << 20 | fastrand::u64(..1 << 20);
         let keys = self.keys.each_ref().map(String::as_str);
-        let attempt = || async {
-            self.redis.reach(Lane::Control).await?;
-            Ok::<_, Error>(
-                self.redis.run(Lane::Control, operation, script, &keys, (spare_epoch, &args)).await,
-            )
-        };
-        match attempt().await? {
+        let call = || self.redis.run(Lane::Control, operation, script, &keys, (spare_epoch, &args));
+        self.redis.reach(Lane::Control).await?;
+        match call().await {
             // The connection may have died long ago, which says nothing of Redis now.
-            Err(Error::Disconnected) => attempt().await?,
+            Err(Error::Disconnected) => {
+                self.redis.reach(Lane::Control).await?;
+                call().await
+            }
             result => result,
         }
     }

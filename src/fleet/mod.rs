@@ -1,6 +1,9 @@
 //! Makes many sidecars one cache: the invalidation log, who follows it, and leases.
 //!
 //! `docs/consistency.md` describes the protocol. Without Redis, the fleet is this process.
+//!
+//! A change goes through the `outbox` into the `log`. Each sidecar `follow`s the log into its
+//! `ledger`, which judges entries, while the writer waits for all on the `roster`.
 
 mod contact;
 pub mod event;
@@ -10,6 +13,7 @@ mod lease;
 mod ledger;
 mod log;
 mod outbox;
+mod pulse;
 mod roster;
 pub mod schedule;
 mod shapes;
@@ -145,7 +149,7 @@ impl Fleet {
     }
 
     /// The notices of all events after this position were delivered.
-    pub fn floor(&self) -> Position {
+    pub fn joined_at(&self) -> Position {
         self.ledger.joined()
     }
 

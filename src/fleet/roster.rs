@@ -45,6 +45,7 @@ pub async fn look_forever(fleet: Arc<Fleet>, log: Log) {
             }
             let slowest = log.slowest_reader().await.unwrap_or_default();
             roster.slowest.send_replace(slowest);
+            // While a reader holds everyone up, Redis is asked less and less often.
             let stuck = std::mem::replace(&mut last, slowest) == slowest;
             rest = if stuck {
                 LONGEST_REST.min(rest * 5 / 4 + Duration::from_micros(200))

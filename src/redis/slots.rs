@@ -80,6 +80,7 @@ fn beside(asked: &Address, host: &str, port: u16) -> Address {
     Address { host: if host.is_empty() { &asked.host } else { host }.to_owned(), port }
 }
 
+/// Knows only the commands that Seawall sends.
 pub fn first_key(cmd: &Cmd) -> Option<&[u8]> {
     let mut args = cmd.args_iter().filter_map(|arg| match arg {
         Arg::Simple(bytes) => Some(bytes),
@@ -88,8 +89,6 @@ pub fn first_key(cmd: &Cmd) -> Option<&[u8]> {
     match args.next()? {
         b"EVAL" | b"EVALSHA" => args.nth(1).filter(|count| *count != b"0").and(args.next()),
         b"XREAD" => args.skip_while(|arg| *arg != b"STREAMS").nth(1),
-        b"XINFO" | b"MEMORY" => args.nth(1),
-        b"INFO" | b"CONFIG" => None,
         _ => args.next(),
     }
 }

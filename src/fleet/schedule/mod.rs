@@ -40,13 +40,27 @@ pub enum Kept {
     OnlyHere,
 }
 
+type Ids = BTreeSet<PurgeId>;
+
 #[derive(Default)]
 struct List {
     waiting: BTreeMap<PurgeId, Vec<u8>>,
     /// Waiting, and not known to be in Redis.
-    unsaved: BTreeSet<PurgeId>,
+    unsaved: Ids,
     /// Run or cancelled here, which Redis hasn't heard yet.
-    ended: BTreeSet<PurgeId>,
+    ended: Ids,
+}
+
+impl List {
+    /// Takes in what waits and what has ended in Redis, which has heard of the `reported` ends.
+    /// Returns the purges that only Redis has.
+    fn follow(&mut self, waiting: &Ids, ended: &Ids, reported: &Ids) -> Vec<PurgeId> {
+        self.ended.retain(|id| !reported.contains(id));
+        self.waiting.retain(|id, _| !ended.contains(id));
+        self.unsaved = self.waiting.keys().filter(|id| !waiting.contains(id)).copied().collect();
+        let is_known = |id: &PurgeId| self.waiting.contains_key(id) || self.ended.contains(id);
+        waiting.iter().copied().filter(|id| !is_known(id)).collect()
+    }
 }
 
 pub struct Schedule {
@@ -202,15 +216,8 @@ impl Schedule {
         let (Some(there), Some(ended_there)) = (there.map(ids), ended_there.map(ids)) else {
             return Ok(());
         };
-        let unknown: BTreeSet<_> = {
-            let list = &mut *self.list.lock();
-            list.ended.retain(|id| !ended.contains(id));
-            list.waiting.retain(|id, _| !ended_there.contains(id));
-            list.unsaved = list.waiting.keys().filter(|id| !there.contains(id)).copied().collect();
-            let is_known = |id: &PurgeId| list.waiting.contains_key(id) || list.ended.contains(id);
-            there.into_iter().filter(|id| !is_known(id)).collect()
-        };
-        for batch in Vec::from_iter(unknown).chunks(64) {
+        let unknown = self.list.lock().follow(&there, &ended_there, &ended);
+        for batch in unknown.chunks(64) {
             let mut read = ::redis::cmd("HMGET");
             read.arg(&list_key).arg(texts(batch));
             let records: Vec<Option<Vec<u8>>> = redis.query(Lane::Data, "schedule", &read).await?;
@@ -226,6 +233,6 @@ fn texts<'a>(ids: impl IntoIterator<Item = &'a PurgeId>) -> Vec<String> {
     ids.into_iter().map(PurgeId::to_string).collect()
 }
 
-fn ids(texts: Vec<String>) -> BTreeSet<PurgeId> {
+fn ids(texts: Vec<String>) -> Ids {
     texts.iter().filter_map(|text| text.parse().ok()).collect()
 }

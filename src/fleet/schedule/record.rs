@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{
-    change::{Change, Strength},
+    change::{Change, Strength, without_query},
     clock::Millis,
     tag::Tag,
 };
@@ -41,7 +41,7 @@ impl Selection {
     pub(super) fn encode(mut self) -> Vec<u8> {
         // A purge ignores the query, and there may be a credential in it.
         for path in self.paths.iter_mut().chain(&mut self.prefixes) {
-            path.truncate(path.find(['?', '#']).unwrap_or(path.len()));
+            path.truncate(without_query(path).len());
         }
         serde_json::to_vec(&Record { format: FORMAT, purge: self }).unwrap_or_default()
     }

@@ -123,7 +123,7 @@ impl Loader {
     /// Whether the list is new, and this sidecar has heard of every create that it may lack.
     fn wants(&self, offer: &Offer, began: Instant, doubted: Option<Instant>) -> bool {
         self.seen != Some(offer.checksum())
-            && offer.position().has_reached(self.filter.fleet.floor())
+            && offer.position().has_reached(self.filter.fleet.joined_at())
             && offer.asked + self.filter.settings.reload.0 > began
             && doubted.is_none_or(|doubted| offer.asked >= doubted + SETTLE)
     }
