@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Instant};
 
+use bytes::Bytes;
 use http::{
-    HeaderValue, Request,
+    HeaderValue, Request, Response,
     header::{ACCEPT, COOKIE, HOST},
 };
 use moka::{policy::EvictionPolicy, sync::Cache};
@@ -79,19 +80,21 @@ impl Auth {
         if !self.fleet.may_serve(arrived) && !self.fleet.catch_up(arrived).await {
             return self.ask(request, peer).await.user;
         }
-        let key = request.caller();
-        let inquiry =
-            self.inquiries.get(&key).filter(|inquiry| self.holds(inquiry)).unwrap_or_else(|| {
-                let open = || {
-                    let tags = credentials::owner_tags(&request.credentials);
-                    Arc::new(Inquiry { stamp: self.fleet.stamp(), tags, verdict: OnceCell::new() })
-                };
-                self.inquiries
-                    .entry(key)
-                    .or_insert_with_if(open, |known| !self.holds(known))
-                    .into_value()
-            });
+        let inquiry = self.inquiry(request);
         inquiry.verdict.get_or_init(|| Box::pin(self.ask(request, peer))).await.user.clone()
+    }
+
+    /// The caller's inquiry, or a new one in place of one that no longer holds.
+    fn inquiry(&self, request: &Keyed) -> Arc<Inquiry> {
+        let key = request.caller();
+        if let Some(known) = self.inquiries.get(&key).filter(|known| self.holds(known)) {
+            return known;
+        }
+        let open = || {
+            let tags = credentials::owner_tags(&request.credentials);
+            Arc::new(Inquiry { stamp: self.fleet.stamp(), tags, verdict: OnceCell::new() })
+        };
+        self.inquiries.entry(key).or_insert_with_if(open, |known| !self.holds(known)).into_value()
     }
 
     fn holds(&self, inquiry: &Inquiry) -> bool {
@@ -103,28 +106,29 @@ impl Auth {
     async fn ask(&self, request: &Keyed<'_>, peer: Peer) -> Verdict {
         let expires = self.clock.now().saturating_add(self.check.ttl);
         match tokio::time::timeout(self.lane.timeout(), self.call(request, peer)).await {
-            Ok(Some(user)) => Verdict { user: Ok(user), expires },
+            Ok(Some(answer)) => Verdict { user: Ok(self.user_in(&answer)), expires },
             _failed => Verdict { user: Err(NoVerdict), expires: 0 },
         }
     }
 
-    /// None if the origin gave no verdict.
-    async fn call(&self, request: &Keyed<'_>, peer: Peer) -> Option<Option<User>> {
+    /// None if the origin failed.
+    async fn call(&self, request: &Keyed<'_>, peer: Peer) -> Option<Response<Bytes>> {
         let response = self.origin.call(&self.lane, self.question(request, peer)?).await.ok()?;
         let (head, body) = response.into_parts();
         let body = body.whole(MAX_ANSWER).await.ok()?;
-        if storing::is_failure(head.status) {
-            return None;
-        }
+        (!storing::is_failure(head.status)).then(|| Response::from_parts(head, body))
+    }
+
+    fn user_in(&self, answer: &Response<Bytes>) -> Option<User> {
         let user = match &self.check.user {
-            UserAt::Header(name) => headers::text(&head.headers, name).map(str::to_owned),
+            UserAt::Header(name) => headers::text(answer.headers(), name)?.to_owned(),
             UserAt::Pointer(pointer) => {
-                serde_json::from_slice(&body).ok().and_then(|json| named_user(&json, pointer))
+                named_user(&serde_json::from_slice(answer.body()).ok()?, pointer)?
             }
         };
         // Some frameworks call the anonymous user 0.
-        let is_user = |user: &String| !matches!(user.trim(), "" | "0") && user.len() <= MAX_USER;
-        Some(user.filter(|user| head.status.is_success() && is_user(user)).map(User::from))
+        let is_user = !matches!(user.trim(), "" | "0") && user.len() <= MAX_USER;
+        (answer.status().is_success() && is_user).then(|| user.into())
     }
 
     fn question(&self, request: &Keyed, peer: Peer) -> Option<Request<Body>> {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{digest::Digest, path};
@@ -43,10 +44,18 @@ fn unpadded(id: &str) -> Cow<'_, str> {
 /// A JSON string's text, or a number's digits as they were written.
 pub fn in_json(json: &RawValue) -> Option<Cow<'_, str>> {
     match json.get().as_bytes().first()? {
-        b'"' => serde_json::from_str::<String>(json.get()).ok().map(Cow::Owned),
+        b'"' => unquote(json.get()),
         b'-' | b'0'..=b'9' => Some(json.get().into()),
         _ => None,
     }
+}
+
+/// A JSON string's text, borrowed unless it has escapes.
+pub fn unquote(json: &str) -> Option<Cow<'_, str>> {
+    #[derive(Deserialize)]
+    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+    serde_json::from_str(json).ok().map(|Text(text)| text)
 }
 
 /// The usual 8-4-4-4-12 form, in either letter case.

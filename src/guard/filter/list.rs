@@ -17,7 +17,7 @@ use serde::{
 use serde_json::{error::Category, value::RawValue};
 
 use super::{bloom::Digests, fault::Fault};
-use crate::policy::id::Id;
+use crate::policy::id::{self, Id};
 
 /// The most that may be read without finding an id, which bounds a line, an item and padding.
 const MAX_ITEM: usize = 1024 * 1024;
@@ -48,6 +48,7 @@ pub fn read(mut text: impl Read, ids: &mut Digests) -> Result<Format, Fault> {
 
 type Add<'a> = &'a mut dyn FnMut(&str) -> Result<(), Fault>;
 
+/// Fails once `MAX_ITEM` bytes have gone by without an id.
 struct Metered<'a, R> {
     text: R,
     since_id: &'a Cell<usize>,
@@ -97,7 +98,7 @@ fn read_lines(mut text: impl BufRead, add: Add) -> Result<(), Fault> {
 fn id_of_line(line: &str) -> Result<Cow<'_, str>, &'static str> {
     let within = |quote| line.strip_prefix(quote)?.strip_suffix(quote);
     let id = if within('"').is_some() {
-        unquote(line).ok_or("is not one quoted id")?
+        id::unquote(line).ok_or("is not one quoted id")?
     } else if line.starts_with('<') {
         return Err("looks like HTML");
     } else if line.starts_with(['{', '[']) {
@@ -138,9 +139,8 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
         // Raw, so that a number keeps all its digits.
         while let Some(item) = array.next_element::<Box<RawValue>>()? {
-            let item = item.get();
-            let id = id_of_item(item)
-                .map_err(|cause| A::Error::custom(format!("{} {cause}", excerpt(item))))?;
+            let id = id_of_item(&item)
+                .map_err(|cause| A::Error::custom(format!("{} {cause}", excerpt(item.get()))))?;
             if let Err(fault) = (self.add)(&id) {
                 return Err(A::Error::custom(self.fault.insert(fault)));
             }
@@ -149,30 +149,21 @@ impl<'de> Visitor<'de> for &mut Items<'_> {
     }
 }
 
-fn id_of_item(item: &str) -> Result<Cow<'_, str>, &'static str> {
+fn id_of_item(item: &RawValue) -> Result<Cow<'_, str>, &'static str> {
     #[derive(Deserialize)]
     struct Row<'a> {
         #[serde(borrow)]
         id: &'a RawValue,
     }
 
-    let id = if item.starts_with('{') {
-        serde_json::from_str::<Row>(item).map_err(|_| "has no \"id\" field")?.id.get()
+    let json = if item.get().starts_with('{') {
+        serde_json::from_str::<Row>(item.get()).map_err(|_| "has no \"id\" field")?.id
     } else {
         item
     };
-    match id.as_bytes() {
-        [b'-' | b'0'..=b'9', ..] if id.contains(['e', 'E']) => Err(ROUNDED),
-        [b'-' | b'0'..=b'9', ..] => Ok(id.into()),
-        _ => unquote(id).ok_or("is neither a number nor a string"),
-    }
-}
-
-fn unquote(json: &str) -> Option<Cow<'_, str>> {
-    #[derive(Deserialize)]
-    struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-    serde_json::from_str(json).ok().map(|Text(text)| text)
+    let id = id::in_json(json).ok_or("is neither a number nor a string")?;
+    let is_number = !json.get().starts_with('"');
+    if is_number && id.contains(['e', 'E']) { Err(ROUNDED) } else { Ok(id) }
 }
 
 const ROUNDED: &str = "has an exponent, so it may have lost digits; export the ids as text";

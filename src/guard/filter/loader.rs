@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{origin::Origin, telemetry::filter::Load};
 
-const POLL: Duration = Duration::from_millis(100);
+const LOOK_AT_SHELF: Duration = Duration::from_millis(100);
+const LOOK_FOR_TOUCH: Duration = Duration::from_millis(25);
 const MEASURE_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Loader {
@@ -76,7 +77,7 @@ impl Loader {
     /// A sidecar that is cut off refuses nothing, so it has no use for a list.
     async fn until_in_touch(&self) {
         while !self.filter.fleet.is_in_touch(Instant::now()) {
-            sleep(POLL / 4).await;
+            sleep(LOOK_FOR_TOUCH).await;
         }
     }
 
@@ -91,6 +92,8 @@ impl Loader {
         }
     }
 
+    /// Takes another sidecar's list from the shelf, waiting while one is asking for it.
+    /// With the lease, or without Redis, it asks the source itself.
     async fn obtain(&mut self) -> Result<(Snapshot, Load), Fault> {
         let began = Instant::now();
         let doubted = self.filter.doubted();
@@ -110,7 +113,7 @@ impl Loader {
             if lease.is_some() || began.elapsed() > source::MAX_TIME {
                 break;
             }
-            sleep(POLL).await;
+            sleep(LOOK_AT_SHELF).await;
         }
         let snapshot = self.list().await?;
         if let (Some(shelf), Some(before)) = (&self.shelf, before) {

@@ -171,7 +171,8 @@ impl Filter {
         self.troubled.notify_one();
     }
 
-    /// Before the first load, the journal and the log's floor tell all that was missed.
+    /// Before the first load: drops the doubt that came of joining the log. A shared list from
+    /// before the joining is turned down by its position.
     pub(super) fn begin(&self, journal: &Mutex<Journal>) {
         let journal = journal.lock();
         self.state.write().doubted = journal.last_doubt(self.key);
