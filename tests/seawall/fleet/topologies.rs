@@ -76,7 +76,7 @@ fn lua_below(folder: &Path) -> String {
 async fn the_documented_rights_cover_every_command_that_a_script_names() {
     let (redis, rights) = (RedisServer::start().await, documented_user("shop"));
     let commands: Vec<String> = redis.query(&["COMMAND", "LIST"]).await;
-    let lua = lua_below(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    let lua = lua_below(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")).replace('"', "'");
     let named = |command: &&String| lua.contains(&format!("'{}'", command.to_uppercase()));
     let named: Vec<_> = commands.iter().filter(named).collect();
     assert!(named.len() > 20, "{named:?}");
