@@ -85,7 +85,7 @@ async fn without_the_writers_wait_the_check_finds_old_reads() {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes; see docs/redis.md"]
+#[ignore = "takes minutes; see docs/consistency.md"]
 async fn a_million_operations() {
     let check = Check {
         seed: setting("HISTORY_SEED", 1),
