@@ -118,13 +118,24 @@ pub struct Target<'a> {
 }
 
 impl Target<'_> {
-    /// Asks the route's filter, if it has one and the request names an id.
+    /// The route's filter, if it has one and the request names at least one id.
+    pub(super) fn filter_and_ids(&self) -> Option<(&Filter, Vec<Id>)> {
+        let filter = self.endpoint.filter.as_deref()?;
+        let ids = self.endpoint.route.exists.as_ref()?.ids(&self.values);
+        (!ids.is_empty()).then_some((filter, ids))
+    }
+
+    /// Asks the route's filter.
     pub fn admit(&self, caller: Caller) -> Result<Option<(Id, Verdict)>, Problem> {
-        let Endpoint { route, filter, .. } = &**self.endpoint;
-        let id = route.exists.as_ref().and_then(|exists| exists.id(&self.values));
-        match filter.as_ref().zip(id).map(|(filter, id)| (id, filter.admit(id, caller.arrived))) {
-            Some((_, Verdict::Refused)) if !route.shadow => Err(Problem::not_found(Reason::Filter)),
-            admitted => Ok(admitted),
-        }
+        let Some((filter, ids)) = self.filter_and_ids() else { return Ok(None) };
+        let verdict = match filter.admit(&ids, caller.arrived) {
+            Verdict::Refused if !self.endpoint.route.shadow => {
+                return Err(Problem::not_found(Reason::Filter));
+            }
+            // The answer won't say which of several ids it is about, so nothing is learned from it.
+            Verdict::Listed | Verdict::Probe if ids.len() > 1 => Verdict::Open,
+            verdict => verdict,
+        };
+        Ok(ids.first().map(|&id| (id, verdict)))
     }
 }

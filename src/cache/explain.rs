@@ -209,10 +209,8 @@ impl Inquiry<'_, '_> {
     }
 
     fn is_ruled_out(&mut self) -> bool {
-        let endpoint = self.target.endpoint;
-        let id = endpoint.route.exists.as_ref().and_then(|exists| exists.id(&self.target.values));
-        let Some((filter, id)) = endpoint.filter.as_ref().zip(id) else { return false };
-        let note = match filter.peek(id, Instant::now()) {
+        let Some((filter, ids)) = self.target.filter_and_ids() else { return false };
+        let note = match filter.peek(&ids, Instant::now()) {
             Verdict::Refused => return true,
             Verdict::Listed => return false,
             Verdict::Open => "The filter isn't known to be complete, so it lets every id through.",

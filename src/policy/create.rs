@@ -80,7 +80,7 @@ impl Creation {
             found.extend(ids_at(routes, location));
         }
         for creation in all {
-            let ids = creation.id_in_path().into_iter().chain(creation.id_in(&fields));
+            let ids = creation.ids_in_path().into_iter().chain(creation.id_in(&fields));
             found.extend(ids.map(|id| (creation.exists.key, id)));
         }
         for &(filter, id) in &found {
@@ -94,8 +94,8 @@ impl Creation {
         change
     }
 
-    fn id_in_path(&self) -> Option<Id> {
-        self.exists.id(&self.values).filter(|_| self.path_is_row)
+    fn ids_in_path(&self) -> Vec<Id> {
+        if self.path_is_row { self.exists.ids(&self.values) } else { Vec::new() }
     }
 
     /// The id from the answer's fields. The leading parts of a composite id may come from the path.
@@ -109,12 +109,14 @@ impl Creation {
 }
 
 /// The ids that a read of this path and query would be checked by.
-fn ids_at(routes: &Routes, location: &str) -> impl Iterator<Item = (FilterKey, Id)> {
+fn ids_at(routes: &Routes, location: &str) -> Vec<(FilterKey, Id)> {
     let (path, query) = location.split_once('?').unwrap_or((location, ""));
-    routes.readings(path, Some(query)).into_iter().filter_map(|(route, values)| {
-        let exists = route.exists.as_ref()?;
-        Some((exists.key, exists.id(&values)?))
-    })
+    let mut ids = Vec::new();
+    for (route, values) in routes.readings(path, Some(query)) {
+        let Some(exists) = &route.exists else { continue };
+        ids.extend(exists.ids(&values).into_iter().map(|id| (exists.key, id)));
+    }
+    ids
 }
 
 /// Raw, so that a number keeps all its digits.

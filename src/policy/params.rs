@@ -43,21 +43,27 @@ impl<'a> Values<'a> {
         all.next().filter(|_| all.next().is_none())
     }
 
-    /// The tags that a template gives, both as the request spells its values and in their loose form.
-    pub fn tags(&self, template: &Template) -> Vec<Tag> {
+    /// A template filled with each parameter's first value, then with its second, and so on.
+    /// A parameter that runs out keeps its last. `spell` may rewrite each value.
+    pub fn fill_each(&self, template: &Template, spell: fn(&str) -> Cow<'_, str>) -> Vec<String> {
         let columns: Vec<_> =
             template.names().map(|name| (name, self.all(name).collect::<Vec<_>>())).collect();
         let rows = columns.iter().map(|(_, values)| values.len()).max().unwrap_or(1);
-        let mut tags = Vec::new();
-        for row in 0..rows {
-            let value = |name: &str| {
+        let fill = |row: usize| {
+            template.fill(|name| {
                 let (_, values) = columns.iter().find(|(known, _)| *known == name)?;
-                values.get(row).or(values.last()).map(|value| &**value)
-            };
-            let as_sent = template.fill(|name| value(name).map(Cow::Borrowed));
-            let loose = template.fill(|name| value(name).map(path::loose_segment));
-            tags.extend(as_sent.into_iter().chain(loose).map(|name| Tag::named(&name)));
-        }
+                values.get(row).or(values.last()).map(|value| spell(value))
+            })
+        };
+        (0..rows).filter_map(fill).collect()
+    }
+
+    /// The tags that a template gives, both as the request spells its values and in their loose form.
+    pub fn tags(&self, template: &Template) -> Vec<Tag> {
+        let as_sent = self.fill_each(template, |value| value.into());
+        let loose = self.fill_each(template, path::loose_segment);
+        let names = as_sent.iter().zip(&loose).flat_map(|(as_sent, loose)| [as_sent, loose]);
+        let mut tags: Vec<_> = names.map(|name| Tag::named(name)).collect();
         tags.dedup();
         tags
     }

@@ -63,8 +63,12 @@ pub struct Exists {
 }
 
 impl Exists {
-    pub fn id(&self, values: &Values) -> Option<Id> {
-        self.id.fill(|name| values.only(name)).map(|id| Id::of(&id))
+    /// Several if a query parameter is repeated: origins differ in which value they take.
+    pub fn ids(&self, values: &Values) -> Vec<Id> {
+        let texts = values.fill_each(&self.id, |value| value.into());
+        let mut ids: Vec<_> = texts.iter().map(|text| Id::of(text)).collect();
+        ids.dedup();
+        ids
     }
 }
 
@@ -152,7 +156,8 @@ impl Route {
         tags.push(Tag::shape(&self.pattern.shape()));
         tags.extend(self.tags.iter().flat_map(|template| values.tags(template)));
         if let Some(exists) = self.exists.as_ref().filter(|_| not_found) {
-            tags.extend([None, exists.id(values)].map(|id| Tag::missing(exists.key, id)));
+            let ids = exists.ids(values).into_iter().map(Some).chain([None]);
+            tags.extend(ids.map(|id| Tag::missing(exists.key, id)));
         }
         tags
     }

@@ -72,11 +72,11 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Judges an id for a request that `arrived` then, and counts the verdict.
-    pub fn admit(&self, id: Id, arrived: Instant) -> Verdict {
+    /// Judges a request that `arrived` then by the likeliest of its ids, and counts the verdict.
+    pub fn admit(&self, ids: &[Id], arrived: Instant) -> Verdict {
         let rate = self.settings.probe;
         let probe = || self.probes.lock().take(rate.count, rate.window, arrived).is_ok();
-        let verdict = self.judge(id, arrived, probe);
+        let verdict = self.judge(ids, arrived, probe);
         match verdict {
             Verdict::Listed => self.series.listed.inc(),
             Verdict::Open => self.series.open.inc(),
@@ -87,9 +87,9 @@ impl Filter {
     }
 
     /// What `admit` would say. Nothing is counted or spent.
-    pub fn peek(&self, id: Id, arrived: Instant) -> Verdict {
+    pub fn peek(&self, ids: &[Id], arrived: Instant) -> Verdict {
         let count = self.settings.probe.count;
-        self.judge(id, arrived, || count > 0 && self.probes.lock().wait(count, arrived).is_none())
+        self.judge(ids, arrived, || count > 0 && self.probes.lock().wait(count, arrived).is_none())
     }
 
     /// Learns from what the origin answered for an id that was let through.
@@ -101,12 +101,13 @@ impl Filter {
         }
     }
 
-    fn judge(&self, id: Id, arrived: Instant, probe: impl FnOnce() -> bool) -> Verdict {
+    fn judge(&self, ids: &[Id], arrived: Instant, probe: impl FnOnce() -> bool) -> Verdict {
         // In this order: a sidecar that is in touch has already heard of every answered create.
         if !self.fleet.is_in_touch(arrived) {
             return Verdict::Open;
         }
-        let is_listed = self.state.read().complete().map(|bloom| bloom.contains(id));
+        let lists_any = |bloom: &Bloom| ids.iter().any(|&id| bloom.contains(id));
+        let is_listed = self.state.read().complete().map(lists_any);
         match is_listed {
             None => Verdict::Open,
             Some(true) => Verdict::Listed,

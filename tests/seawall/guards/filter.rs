@@ -68,6 +68,52 @@ async fn credentials_are_no_way_around_the_filter() {
     fleet[0].get("/shops/1").header("cookie", "session=junk").await.status(200).outcome(Bypass);
 }
 
+/// Shops are read as `/shop?id=7`.
+async fn by_query(keys: &str) -> Fleet {
+    let routes = r#"
+        [[routes]]
+        path = "/signup"
+        cache = false
+        creates = "shops"
+
+        [[routes]]
+        path = "/shop"
+        ttl = "60s"
+        params.id = { type = "integer" }
+        exists = { filter = "shops", id = "{id}" }
+    "#;
+    let plan = Fleet::plan(&merge(&[&toml(keys), routes])).origin(&shops::origin().await);
+    ready(plan.no_redis().start(1).await).await
+}
+
+#[tokio::test]
+async fn a_repeated_parameter_passes_only_if_one_of_its_ids_may_exist() {
+    let fleet = by_query("probe = '1/h'").await;
+    fleet.origin.reply("/shop", "[]");
+    for query in ["id=1&id=500", "id=500&id=1", "id=500&id=1&id=501"] {
+        fleet[0].get(&format!("/shop?{query}")).await.outcome(Miss);
+    }
+
+    // The one probe is still there, and its 200 shows neither id to exist.
+    fleet[0].get("/shop?id=500&id=501").await.outcome(Miss);
+    for query in ["id=502&id=503", "id=504&id=504", "id=500", "id=501"] {
+        fleet[0].get(&format!("/shop?{query}")).await.outcome(Refused).reason(Reason::Filter);
+    }
+}
+
+#[tokio::test]
+async fn a_create_ends_the_not_found_entry_of_a_repeated_parameter() {
+    let fleet = by_query("").await;
+    fleet.origin.reply("/shop", 404);
+    fleet[0].get("/shop?id=1&id=500").await.outcome(Miss);
+    fleet[0].get("/shop?id=1&id=500").await.outcome(L1Hit);
+
+    fleet.origin.reply("/shop", "new");
+    fleet.origin.reply("POST /signup", json!({ "id": 500 }));
+    fleet[0].post("/signup", "{}").await.status(200);
+    fleet[0].get("/shop?id=1&id=500").await.body("new");
+}
+
 #[tokio::test]
 async fn everything_passes_until_the_list_has_loaded() {
     let origin = shops::origin().await;
