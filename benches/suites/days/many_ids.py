@@ -45,6 +45,8 @@ def load(lab: Lab, origin: FastOrigin, count: int) -> Figures:
     redis = Redis(lab)
     began = time.perf_counter()
     sidecar = seawall.launch(lab, origin, redis, toml)
+    # A sidecar that is new to its Redis holds reads for 250 ms, with a filter or without.
+    sidecar.wait_for_fleet()
     with paced(
         [sidecar.port], 500, lambda client, n: client.send("GET", f"/shops/{n % 100 + 1}")
     ) as served:
