@@ -75,7 +75,7 @@ async fn override_private_stores_them_but_never_a_cookie() {
 
 #[tokio::test]
 async fn one_log_line_per_route_names_override_private() {
-    let fleet = Fleet::plan(SHOPS).no_redis().processes().start(1).await;
+    let fleet = Fleet::one_process(SHOPS).await;
     fleet.origin.reply("*", Reply::ok("{}").header("cache-control", "private"));
     all((0..5).map(|id| fleet[0].get(&format!("/shops/{id}")))).await;
 

@@ -89,7 +89,7 @@ async fn without_a_token_no_browser_page_may_purge() {
 
 #[tokio::test]
 async fn without_a_token_only_a_loopback_listener_serves_v1() {
-    let fleet = Fleet::plan("admin.listen = '0.0.0.0:0'").no_redis().processes().start(1).await;
+    let fleet = Fleet::one_process("admin.listen = '0.0.0.0:0'").await;
     purge_all(&fleet[0].admin).await.status(403).body_has("token");
     fleet[0].admin.get("/metrics").await.status(200);
 }

@@ -6,7 +6,7 @@ use tokio::net::TcpStream;
 use crate::support::*;
 
 async fn process(settings: &str) -> Fleet {
-    Fleet::plan(&format!("{settings}\n{SHOPS}")).no_redis().processes().start(1).await
+    Fleet::one_process(&format!("{settings}\n{SHOPS}")).await
 }
 
 async fn closed(sidecar: &Sidecar) {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::*;
 
 async fn process(settings: &str) -> Fleet {
-    Fleet::plan(&format!("{settings}\n{SHOPS}")).no_redis().processes().start(1).await
+    Fleet::one_process(&format!("{settings}\n{SHOPS}")).await
 }
 
 /// All of it, since the sidecar has ended.

@@ -11,13 +11,9 @@ fn with_news() -> String {
     format!("{SHOPS}[[routes]]\npath = '/news'\nttl = '60s'")
 }
 
-async fn process(toml: &str) -> Fleet {
-    Fleet::plan(toml).no_redis().processes().start(1).await
-}
-
 #[tokio::test]
 async fn a_changed_file_takes_effect_and_the_cache_and_connections_are_kept() {
-    let fleet = process(SHOPS).await;
+    let fleet = Fleet::one_process(SHOPS).await;
     let mut wire = fleet[0].wire().await;
     let mut head = async |path: &str| {
         wire.send(format!("HEAD {path} HTTP/1.1\r\nhost: api.test\r\n\r\n")).await.read_head().await
@@ -35,7 +31,7 @@ async fn a_changed_file_takes_effect_and_the_cache_and_connections_are_kept() {
 
 #[tokio::test]
 async fn sighup_reloads_an_unchanged_file_and_spares_a_request_in_flight() {
-    let fleet = process(SHOPS).await;
+    let fleet = Fleet::one_process(SHOPS).await;
     let slow = fleet.origin.hold("/shops/1");
     let reader = fleet[0].spawn_get("/shops/1");
     slow.reached().await;
@@ -76,7 +72,7 @@ async fn each_swap_of_a_config_map_is_seen() {
 
 #[tokio::test]
 async fn a_bad_file_leaves_the_old_configuration_serving_until_it_is_mended() {
-    let fleet = process(SHOPS).await;
+    let fleet = Fleet::one_process(SHOPS).await;
     let (sidecar, process) = (&fleet[0], fleet[0].process());
     sidecar.get("/shops/1").await.outcome(Miss);
 
@@ -105,7 +101,7 @@ async fn a_bad_file_leaves_the_old_configuration_serving_until_it_is_mended() {
 
 #[tokio::test]
 async fn keys_that_need_a_restart_are_named_and_the_others_take_effect() {
-    let (fleet, port) = (process(SHOPS).await, Port::reserve());
+    let (fleet, port) = (Fleet::one_process(SHOPS).await, Port::reserve());
     let keys = format!("server.listen = '{}'\nl1.size = '2MiB'\nlog.access = true", port.addr());
     fleet[0].rewrite(&format!("{keys}\n{}", with_news()));
     fleet[0].process().sighup();

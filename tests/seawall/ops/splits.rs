@@ -24,7 +24,7 @@ async fn named(sidecar: &Sidecar, request: impl Fn(usize) -> Call) -> Vec<String
 
 #[tokio::test]
 async fn a_header_is_named_in_one_log_line_and_by_explain_without_its_values() {
-    let fleet = Fleet::plan(SHOPS).no_redis().processes().start(1).await;
+    let fleet = Fleet::one_process(SHOPS).await;
     let request = |number: usize| {
         let call = fleet[0].get(&format!("/shops/1?page={}", number % 2));
         call.header("accept", "*/*").header("x-acme-trace", format!("private-{number}"))

@@ -53,6 +53,11 @@ impl Fleet {
         Self::plan(toml).no_redis().start(1).await
     }
 
+    /// One process of the binary and no Redis, for signals and logs.
+    pub async fn one_process(toml: &str) -> Self {
+        Self::plan(toml).no_redis().processes().start(1).await
+    }
+
     pub fn plan(toml: &str) -> Plan {
         Plan { toml: toml.to_owned(), ..Plan::default() }
     }
@@ -109,7 +114,7 @@ impl Fleet {
     async fn launch(&self, index: usize, toml: &str) -> Sidecar {
         let base = self.settings(index);
         let sidecar = if self.plan.processes {
-            Sidecar::spawned(&base, toml, &[]).await
+            Sidecar::spawned(&base, toml).await
         } else {
             Sidecar::hosted(&base, toml, self.clock.clone()).await
         };

@@ -65,10 +65,7 @@ async fn obey(app: App, mut orders: mpsc::UnboundedReceiver<Order>) {
     while let Some(order) = orders.recv().await {
         match order {
             Order::Reload(toml, done) => {
-                let reload = async {
-                    app.reload(Config::from_toml(&toml)?).await?;
-                    Ok(())
-                };
+                let reload = async { app.reload(Config::from_toml(&toml)?).await };
                 done.send(reload.await).ok();
             }
             Order::Drain(done) => {

@@ -60,7 +60,7 @@ impl Process {
         find().unwrap_or_else(|| panic!("the process ended before {what}"))
     }
 
-    pub fn is_running(&self) -> bool {
+    pub(super) fn is_running(&self) -> bool {
         self.child.lock().try_wait().unwrap().is_none()
     }
 

@@ -176,7 +176,7 @@ impl RedisServer {
     }
 
     /// Waits until this replica is linked to its primary.
-    pub async fn in_step(&self) {
+    async fn in_step(&self) {
         let linked = async || self.info("master_link_status").await.as_deref() == Some("up");
         eventually("the replica is linked to its primary", linked).await;
     }

@@ -44,13 +44,13 @@ impl Sidecar {
     }
 
     /// Runs `toml`, laid over `base`, in a process of the binary.
-    pub async fn spawned(base: &str, toml: &str, env: &[(String, String)]) -> Self {
+    pub async fn spawned(base: &str, toml: &str) -> Self {
         let base = merge(&[DEFAULTS, base]);
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("seawall.toml");
         std::fs::write(&file, merge(&[&base, toml])).unwrap();
         let mut command = binary();
-        command.args(["run", "--config"]).arg(file).envs(env.iter().cloned());
+        command.args(["run", "--config"]).arg(file);
         Self::listening(Process::spawn(&mut command), base, Some(folder)).await
     }
 

@@ -159,6 +159,6 @@ impl World {
             self.relays[life.slot].addr(),
             self.check.consistency
         );
-        (life, Arc::new(Sidecar::spawned(&base, ROUTES, &[]).await))
+        (life, Arc::new(Sidecar::spawned(&base, ROUTES).await))
     }
 }
