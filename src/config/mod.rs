@@ -7,8 +7,10 @@ pub mod file;
 pub mod filter;
 mod guards;
 mod invalid;
+mod l1;
 pub mod layers;
 pub mod log;
+mod messages;
 pub mod origin;
 pub mod redis;
 mod route;
@@ -17,12 +19,7 @@ pub mod server;
 mod source;
 pub mod units;
 
-use std::{
-    collections::BTreeMap,
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc};
 
 use self::{file::File, source::Source, units::Allowance};
 pub use self::{invalid::Invalid, source::ConfigError};
@@ -45,7 +42,7 @@ pub struct Config {
     pub admin: server::Admin,
     pub log: log::Log,
     pub origin: origin::Origin,
-    pub l1: file::L1,
+    pub l1: l1::L1,
     pub redis: Option<redis::Redis>,
     pub auth: Option<auth::Check>,
     pub filters: BTreeMap<String, filter::Filter>,
@@ -77,7 +74,7 @@ impl Config {
     fn validate(mut file: File, folder: &Path, overrides: &Overrides) -> Result<Self, Invalid> {
         file.apply(overrides)?;
         for path in file.paths() {
-            *path = PathBuf::from_iter([folder, path]);
+            *path = folder.join(&path);
         }
         let origin = file
             .origin
@@ -90,12 +87,8 @@ impl Config {
         if let Some(redis) = &file.redis {
             redis.validate().map_err(|invalid| invalid.under("redis"))?;
         }
-        let auth = file
-            .auth
-            .as_ref()
-            .map(auth::Auth::validate)
-            .transpose()
-            .map_err(|invalid| invalid.under("auth"))?;
+        let auth = file.auth.as_ref().map(auth::Auth::validate);
+        let auth = auth.transpose().map_err(|invalid| invalid.under("auth"))?;
 
         let mut routes = routes::build(&file)?;
         for (name, filter) in &file.filters {

@@ -1,30 +1,20 @@
-//! One `[[routes]]` table.
+//! One `[[routes]]` table as written, and how `[defaults]` fills it in.
+
+mod build;
 
 use std::collections::BTreeMap;
 
-use http::{HeaderName, Method};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     Invalid,
-    compose::{self, PartTable},
-    file::File,
+    compose::PartTable,
     guards::{ExistsTable, LimitTable, ParamTable},
     units::{Allowance, Share, Span},
 };
-use crate::policy::{
-    clock::millis,
-    difference::Field,
-    digest::Digest,
-    headers::{self, Role},
-    id::FilterKey,
-    pattern::Pattern,
-    route::{Credentials, Exists, Expiry, Names, OnWrite, Route},
-    template::Template,
-};
+use crate::policy::route::{Credentials, OnWrite};
 
-const MAX_PARAMETERS: usize = 20;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RouteTable {
@@ -89,196 +79,36 @@ pub struct RouteTable {
 }
 
 impl RouteTable {
-    pub(super) fn route(&self, file: &File) -> Result<Route, Invalid> {
-        let path = self
-            .path
-            .as_deref()
-            .map(str::trim)
-            .ok_or_else(|| Invalid::new("path", "each route needs one"))?;
-        if path.contains(['?', '#']) {
-            return Err(Invalid::new(
-                "path",
-                "takes no query: put rules for query parameters in params",
-            ));
-        }
-        if path.split('/').any(|segment| segment.starts_with([':', '<', '*'])) {
-            return Err(Invalid::new("path", "write a parameter as {id}, and a tail as {*rest}"));
-        }
-        let pattern: Pattern = path.parse().map_err(|cause| Invalid::new("path", cause))?;
-        let is_name =
-            |name: &str| name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
-        if !pattern.names().all(is_name) || path.contains("{ ") || path.contains(" }") {
-            return Err(Invalid::new(
-                "path",
-                "a parameter is only a name, as in {id}: put its type in params",
-            ));
-        }
-        if path.matches('{').count() > MAX_PARAMETERS {
-            return Err(Invalid::new(
-                "path",
-                format!("may have at most {MAX_PARAMETERS} parameters"),
-            ));
-        }
-        if self.credentials == Some(Credentials::Authenticated) && file.auth.is_none() {
-            return Err(Invalid::new("credentials", "\"authenticated\" needs [auth]"));
-        }
-        if self.timeout.is_some_and(|span| span.0.is_zero()) {
-            return Err(Invalid::new("timeout", "must be above zero"));
-        }
-        if self.max_concurrent == Some(0) {
-            return Err(Invalid::new("max_concurrent", "must be at least 1"));
-        }
-        let template = |key: &str, text: &String| {
-            self.template(&pattern, text).map_err(|cause| Invalid::new(key, cause))
-        };
-        let templates = |key, texts: &[String]| {
-            texts.iter().map(|text| template(key, text)).collect::<Result<Vec<_>, _>>()
-        };
-        let filter = |key: &str, name: &String| match file.filters.contains_key(name) {
-            true => Ok(FilterKey::of(name)),
-            false => Err(Invalid::new(key, format!("there is no [filters.{name}]"))),
-        };
-        let exists = |table: &ExistsTable| {
-            let id = template("id", &table.id)?;
-            if id.names().next().is_none() {
-                return Err(Invalid::new("id", "must name a parameter, as \"{id}\" does"));
+    pub(super) fn check_as_defaults(&self) -> Result<(), Invalid> {
+        let own_keys = [
+            ("path", self.path.is_some()),
+            ("params", !self.params.is_empty()),
+            ("exists", self.exists.is_some()),
+            ("tags", !self.tags.is_empty()),
+            ("invalidates", !self.invalidates.is_empty()),
+            ("creates", self.creates.is_some()),
+            ("compose", !self.compose.is_empty()),
+        ];
+        match own_keys.into_iter().find(|(_, is_set)| *is_set) {
+            Some((key, _)) => {
+                Err(Invalid::new(key, "belongs to one route: move it to a [[routes]] table"))
             }
-            Ok(Exists { filter: table.filter.clone(), key: filter("filter", &table.filter)?, id })
-        };
-        let rule = |(name, table): (&String, &ParamTable)| {
-            table.rule(name).map_err(|invalid| invalid.under(name).under("params"))
-        };
-
-        let mut route = Route {
-            path: path.to_owned(),
-            label: path.to_owned(),
-            fingerprint: 0,
-            cache: self.cache.unwrap_or(true) && self.compose.is_empty(),
-            cache_methods: self.methods()?,
-            expiry: self.expiry(),
-            credentials: self.credentials.unwrap_or_default(),
-            override_private: self.override_private.unwrap_or(false),
-            ignore_query: Names(self.ignore_query.clone()),
-            ignore_headers: self.ignored_headers()?,
-            ignore_cookies: Names(self.ignore_cookies.clone()),
-            params: self.params.iter().map(rule).collect::<Result<_, _>>()?,
-            exists: self
-                .exists
-                .as_ref()
-                .map(exists)
-                .transpose()
-                .map_err(|invalid| invalid.under("exists"))?,
-            limit: self
-                .limit
-                .as_ref()
-                .map(|table| table.limit(file))
-                .transpose()
-                .map_err(|invalid| invalid.under("limit"))?,
-            timeout: self.timeout.map(|span| span.0),
-            max_concurrent: self.max_concurrent,
-            tags: templates("tags", &self.tags)?,
-            invalidates: templates("invalidates", &self.invalidates)?,
-            invalidate_again: self.invalidate_again.map(|span| span.0),
-            on_write: self.on_write.unwrap_or_default(),
-            creates: self.creates.as_ref().map(|name| filter("creates", name)).transpose()?,
-            shadow: self.shadow.unwrap_or(false),
-            verify: self.verify.map_or(0.0, |Share(share)| share),
-            ignore_fields: self
-                .ignore_fields
-                .iter()
-                .map(|text| Field::parse(text.trim()))
-                .collect(),
-            page: compose::page(self, &pattern, file)?,
-            pattern,
-        };
-        route.fingerprint = fingerprint(&route, file);
-        Ok(route)
-    }
-
-    fn template(&self, pattern: &Pattern, text: &str) -> Result<Template, String> {
-        let template: Template = text.trim().parse()?;
-        let is_known = |name: &str| {
-            pattern.names().any(|known| known == name) || self.params.contains_key(name)
-        };
-        if let Some(name) = template.names().find(|name| !is_known(name)) {
-            return Err(format!(
-                "{{{name}}} is not in this route's path; if it is a query parameter, give it a rule in params"
-            ));
-        }
-        Ok(template)
-    }
-
-    fn expiry(&self) -> Expiry {
-        let span = |allowance: Option<Allowance>| allowance.map(|Allowance(span)| millis(span));
-        let (ttl, stale) = (span(self.ttl), span(self.stale));
-        let outage = if ttl.is_none() || stale == Some(0) { 0 } else { 300_000 };
-        Expiry {
-            ttl,
-            stale: stale.or(ttl).unwrap_or(0),
-            stale_if_error: span(self.stale_if_error).unwrap_or(outage),
-            not_found_ttl: self
-                .not_found_ttl
-                .map_or(ttl.unwrap_or(0).min(30_000), |Span(span)| millis(span)),
-            jitter: self.jitter.map_or(if ttl.is_some() { 0.1 } else { 0.0 }, |Share(share)| share),
+            None => Ok(()),
         }
     }
 
-    fn methods(&self) -> Result<Vec<Method>, Invalid> {
-        let Some(names) = &self.cache_methods else { return Ok(vec![Method::GET]) };
-        let method = |name: &String| {
-            let name = name.trim().to_ascii_uppercase();
-            let method = name.parse().ok().filter(|_| matches!(&*name, "GET" | "POST" | "QUERY"));
-            method.ok_or_else(|| {
-                Invalid::new(
-                    "cache_methods",
-                    format!("{name:?} is not GET, POST or QUERY; HEAD goes with GET"),
-                )
-            })
-        };
-        names.iter().map(method).collect()
+    pub(super) fn with_defaults(&self, defaults: &Self) -> Self {
+        let (mut table, defaults) = (self.clone(), defaults.clone());
+        macro_rules! inherit {
+            ($($key:ident),*) => { $(table.$key = table.$key.or(defaults.$key);)* };
+        }
+        inherit!(ttl, stale, stale_if_error, not_found_ttl, jitter, credentials, override_private);
+        inherit!(cache, cache_methods, limit, timeout, max_concurrent, invalidate_again, on_write);
+        inherit!(shadow, verify);
+        table.ignore_fields.extend(defaults.ignore_fields);
+        table.ignore_query.extend(defaults.ignore_query);
+        table.ignore_headers.extend(defaults.ignore_headers);
+        table.ignore_cookies.extend(defaults.ignore_cookies);
+        table
     }
-
-    fn ignored_headers(&self) -> Result<Names, Invalid> {
-        let checked = |name: &String| {
-            let name = name.trim().to_ascii_lowercase();
-            let is_fixed = matches!(
-                headers::fixed_role(&name),
-                Some(Role::Credential | Role::Cookie | Role::Keyed)
-            );
-            match name.parse::<HeaderName>() {
-                Err(_) => {
-                    Err(Invalid::new("ignore_headers", format!("{name:?} is no header name")))
-                }
-                Ok(_) if is_fixed => Err(Invalid::new(
-                    "ignore_headers",
-                    format!(
-                        "{name} is never neutral: ignoring it could give one caller another's answer"
-                    ),
-                )),
-                Ok(_) => Ok(name),
-            }
-        };
-        self.ignore_headers.iter().map(checked).collect::<Result<_, _>>().map(Names)
-    }
-}
-
-/// Sidecars share a route's entries only while they agree on all of this.
-fn fingerprint(route: &Route, file: &File) -> u64 {
-    let origin = file.origin.as_ref().map(|origin| (&origin.version, &origin.host));
-    let members = file.auth.as_ref().filter(|_| route.credentials == Credentials::Authenticated);
-    let members = members.map(|auth| (&auth.path, &auth.user));
-    let params: Vec<_> = route.params.iter().map(|rule| &rule.name).collect();
-    let ignored = (&route.ignore_query, &route.ignore_headers, &route.ignore_cookies);
-    let sharing = (
-        route.credentials,
-        members,
-        route.override_private,
-        ignored,
-        params,
-        file.server.tls.is_some(),
-    );
-    let audited = (route.shadow, route.verify > 0.0 && members.is_some());
-    let settings =
-        (origin, audited, &route.path, route.expiry, sharing, &route.tags, &route.exists);
-    Digest::new(b'R').field(format!("{settings:?}")).narrow()
 }

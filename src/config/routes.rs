@@ -25,70 +25,30 @@ const HEALTH_PATHS: &[&str] = &[
 ];
 
 pub fn build(file: &File) -> Result<Routes, Invalid> {
-    let defaults = &file.defaults;
-    defaults.check_as_defaults().map_err(|invalid| invalid.under("defaults"))?;
-    let at = |path: &str, cache| RouteTable {
-        path: Some(path.to_owned()),
-        cache,
-        ..RouteTable::default()
-    };
     // Built in any case, so that a fault in the defaults is reported where it stands.
-    let catch_all = at(CATCH_ALL, None)
-        .or(defaults)
-        .route(file)
-        .map_err(|invalid| invalid.under("defaults"))?;
+    let catch_all = catch_all(file).map_err(|invalid| invalid.under("defaults"))?;
+    let in_route = |index: usize, invalid: Invalid| invalid.under(index).under("routes");
 
     let mut routes = Vec::new();
     for (index, table) in file.routes.iter().enumerate() {
-        routes.push(
-            table
-                .or(defaults)
-                .route(file)
-                .map_err(|invalid| invalid.under(index).under("routes"))?,
-        );
+        let route = table.with_defaults(&file.defaults).build(file);
+        routes.push(route.map_err(|invalid| in_route(index, invalid))?);
     }
     if routes.is_empty() {
         for path in HEALTH_PATHS {
-            let route = at(&format!("{path}/{{*rest}}"), Some(false)).route(file)?;
-            routes.push(Route { label: CATCH_ALL.into(), ..route });
+            let table = RouteTable { cache: Some(false), ..at(&format!("{path}/{{*rest}}")) };
+            routes.push(Route { label: CATCH_ALL.into(), ..table.build(file)? });
         }
         routes.push(catch_all);
     }
-    Routes::new(routes)
-        .map_err(|(index, cause)| Invalid::new("path", cause).under(index).under("routes"))
+    Routes::new(routes).map_err(|(index, cause)| in_route(index, Invalid::new("path", cause)))
 }
 
-impl RouteTable {
-    fn check_as_defaults(&self) -> Result<(), Invalid> {
-        let own_keys = [
-            ("path", self.path.is_some()),
-            ("params", !self.params.is_empty()),
-            ("exists", self.exists.is_some()),
-            ("tags", !self.tags.is_empty()),
-            ("invalidates", !self.invalidates.is_empty()),
-            ("creates", self.creates.is_some()),
-            ("compose", !self.compose.is_empty()),
-        ];
-        match own_keys.into_iter().find(|(_, is_set)| *is_set) {
-            Some((key, _)) => {
-                Err(Invalid::new(key, "belongs to one route: move it to a [[routes]] table"))
-            }
-            None => Ok(()),
-        }
-    }
+fn catch_all(file: &File) -> Result<Route, Invalid> {
+    file.defaults.check_as_defaults()?;
+    at(CATCH_ALL).with_defaults(&file.defaults).build(file)
+}
 
-    fn or(&self, defaults: &Self) -> Self {
-        let (mut table, defaults) = (self.clone(), defaults.clone());
-        macro_rules! inherit {
-            ($($key:ident),*) => { $(table.$key = table.$key.or(defaults.$key);)* };
-        }
-        inherit!(ttl, stale, stale_if_error, not_found_ttl, jitter, credentials, override_private);
-        inherit!(cache, cache_methods, limit, timeout, max_concurrent, invalidate_again, on_write);
-        inherit!(shadow, verify);
-        table.ignore_fields.extend(defaults.ignore_fields);
-        table.ignore_query.extend(defaults.ignore_query);
-        table.ignore_headers.extend(defaults.ignore_headers);
-        table.ignore_cookies.extend(defaults.ignore_cookies);
-        table
-    }
+fn at(path: &str) -> RouteTable {
+    RouteTable { path: Some(path.to_owned()), ..RouteTable::default() }
 }

@@ -1,6 +1,6 @@
 //! The file's text: `${NAME}`, and errors that show their line.
 
-use std::{borrow::Cow, fmt, io::Read, ops::Range, path::Path};
+use std::{fmt, io::Read, ops::Range, path::Path};
 
 use serde::de::DeserializeOwned;
 use toml::{
@@ -8,14 +8,12 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::Invalid;
+use super::{Invalid, messages};
 
 const MAX_BYTES: u64 = 4 << 20;
 /// These take one of a few words, in any letter case.
 const CHOICE_KEYS: [&str; 8] =
     ["level", "format", "consistency", "credentials", "on_write", "type", "by", "storage"];
-/// The values of keys with these endings are never shown.
-const SECRET_KEYS: [&str; 4] = ["token", "password", "secret", "mysql"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -44,9 +42,12 @@ impl<'t> Source<'t> {
 
     pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
         let describe =
-            |error: toml::de::Error| self.error(error.span(), &with_suggestion(error.message()));
+            |error: toml::de::Error| self.error(error.span(), &messages::reworded(error.message()));
         let mut table = DeTable::parse(self.text).map_err(describe)?;
-        self.expand_table(table.get_mut())?;
+        for (key, value) in table.get_mut().iter_mut() {
+            self.expand(value)?;
+            lower_choices(["", key.get_ref()], value.get_mut());
+        }
         T::deserialize(toml::de::Deserializer::from(table)).map_err(describe)
     }
 
@@ -67,29 +68,17 @@ impl<'t> Source<'t> {
         self.error(span, &format!("{}: {}", names.join("."), invalid.cause))
     }
 
-    fn expand_table(&self, table: &mut DeTable) -> Result<(), ConfigError> {
-        for (key, value) in table.iter_mut() {
-            self.expand(value)?;
-            if let DeValue::String(word) = value.get_mut()
-                && CHOICE_KEYS.contains(&key.get_ref().as_ref())
-            {
-                *word = word.trim().to_lowercase().into();
-            }
-        }
-        Ok(())
-    }
-
+    /// Fills in each `${NAME}` at or below `value`.
     fn expand(&self, value: &mut Spanned<DeValue>) -> Result<(), ConfigError> {
         let span = value.span();
         match value.get_mut() {
             DeValue::String(text) if text.contains("${") => {
-                *text = Cow::Owned(
-                    from_environment(text).map_err(|cause| self.error(Some(span), &cause))?,
-                );
+                *text =
+                    from_environment(text).map_err(|cause| self.error(Some(span), &cause))?.into();
                 Ok(())
             }
             DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.expand(item)),
-            DeValue::Table(table) => self.expand_table(table),
+            DeValue::Table(table) => table.iter_mut().try_for_each(|(_, item)| self.expand(item)),
             _ => Ok(()),
         }
     }
@@ -104,8 +93,29 @@ impl<'t> Source<'t> {
         ConfigError(format!(
             "{}, line {number}: {cause}\n  {number} | {}",
             self.name,
-            shown(line.trim())
+            messages::shown_line(line.trim())
         ))
+    }
+}
+
+/// `keys` are the last two on the way to `value`.
+fn lower_choices(keys: [&str; 2], value: &mut DeValue) {
+    let [_, key] = keys;
+    match value {
+        // A part has no choices, and the keys in its `fallback` are the user's own data.
+        _ if keys == ["routes", "compose"] => {}
+        DeValue::String(word) if CHOICE_KEYS.contains(&key) => {
+            *word = word.trim().to_lowercase().into();
+        }
+        DeValue::Array(items) => {
+            items.iter_mut().for_each(|item| lower_choices(keys, item.get_mut()))
+        }
+        DeValue::Table(table) => {
+            for (inner, item) in table.iter_mut() {
+                lower_choices([key, inner.get_ref()], item.get_mut());
+            }
+        }
+        _ => {}
     }
 }
 
@@ -121,86 +131,4 @@ fn from_environment(text: &str) -> Result<String, String> {
         rest = after;
     }
     Ok(expanded + rest)
-}
-
-/// Turns serde's list of every known key into the nearest one, and explains a bare number.
-fn with_suggestion(message: &str) -> String {
-    let message = &without_value(message);
-    if message.starts_with("invalid type: integer") && message.ends_with("expected a string") {
-        return format!(
-            "{message}; a span or size needs quotes and a unit, as in \"30s\" or \"1MiB\""
-        );
-    }
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let Some(unknown) = quoted.next().filter(|_| message.starts_with("unknown field")) else {
-        return message.replace("missing field", "missing key");
-    };
-    let likeness = |known: &&str| strsim::jaro_winkler(&unknown.to_lowercase(), known);
-    match quoted.max_by(|one, other| likeness(one).total_cmp(&likeness(other))) {
-        Some(nearest) => format!(
-            "unknown key `{}`; the nearest known key is `{nearest}`",
-            unknown.escape_debug()
-        ),
-        None => message.to_owned(),
-    }
-}
-
-/// serde quotes a value of the wrong type, and that may be a secret from the environment.
-fn without_value(message: &str) -> String {
-    match (message.strip_prefix("invalid type: "), message.rsplit_once(", expected ")) {
-        (Some(found), Some((_, expected))) => {
-            let kind = found.split(['`', '"', ',']).next().unwrap_or_default().trim();
-            format!("invalid type: {kind}, expected {expected}")
-        }
-        _ => message.to_owned(),
-    }
-}
-
-/// The line without secrets or control characters. A misspelt key may hold a secret too.
-fn shown(line: &str) -> String {
-    let is_secret = |key: &str| {
-        let word = key
-            .trim_end()
-            .rsplit(|c: char| !c.is_alphanumeric())
-            .next()
-            .unwrap_or_default()
-            .to_lowercase();
-        word == "pass"
-            || SECRET_KEYS.iter().any(|secret| strsim::damerau_levenshtein(&word, secret) <= 2)
-    };
-    let secret_at = line.match_indices(['=', ':']).find(|(at, _)| is_secret(&line[..*at]));
-    let line = match (secret_at, line.split_once("://"), line.rsplit_once('@')) {
-        (Some((at, _)), ..) if !line[at..].contains("${") => format!("{} ***", &line[..=at]),
-        (_, Some((scheme, _)), Some((_, host))) => format!("{scheme}://***@{host}"),
-        _ => line.to_owned(),
-    };
-    line.chars().take(200).map(|c| if c.is_control() { ' ' } else { c }).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_value_of_the_wrong_type_is_not_repeated() {
-        let message = "invalid type: string \"redis://:hunter2@localhost\", expected a table";
-        assert_eq!(with_suggestion(message), "invalid type: string, expected a table");
-    }
-
-    #[test]
-    fn a_choice_may_be_in_any_letter_case() {
-        let toml = "origin.url = 'http://localhost'\nlog.level = 'WARN'";
-        let config = crate::config::Config::from_toml(toml).unwrap();
-        assert_eq!(config.log.level, crate::config::log::Level::Warn);
-    }
-
-    #[test]
-    fn a_shown_line_has_no_secret() {
-        assert_eq!(shown("tokne = \"hunter2\""), "tokne = ***");
-        assert_eq!(shown("token = \"${TOKEN}\""), "token = \"${TOKEN}\"");
-        assert_eq!(
-            shown("url = \"redis://app:hunter@2@localhost\""),
-            "url = \"redis://***@localhost\""
-        );
-    }
 }

@@ -2,6 +2,7 @@
 
 mod drain;
 mod explain;
+mod letter_case;
 mod load;
 mod logs;
 mod references;

@@ -1,0 +1,212 @@
+//! Checks a route's table, and makes the `Route` that the request path goes by.
+
+use http::{HeaderName, Method};
+
+use super::RouteTable;
+use crate::{
+    config::{
+        Invalid, compose,
+        file::File,
+        guards::{ExistsTable, ParamTable},
+        units::{Allowance, Share, Span},
+    },
+    policy::{
+        clock::{Millis, millis},
+        difference::Field,
+        digest::Digest,
+        headers::{self, Role},
+        id::FilterKey,
+        params::Rule,
+        pattern::Pattern,
+        route::{Credentials, Exists, Expiry, Names, Route},
+        template::Template,
+    },
+};
+
+const MAX_PARAMETERS: usize = 20;
+const DEFAULT_STALE_IF_ERROR: Millis = 300_000;
+const DEFAULT_NOT_FOUND_TTL: Millis = 30_000;
+const DEFAULT_JITTER: f64 = 0.1;
+
+impl RouteTable {
+    pub fn build(&self, file: &File) -> Result<Route, Invalid> {
+        let path = self
+            .path
+            .as_deref()
+            .ok_or_else(|| Invalid::new("path", "each route needs one"))?
+            .trim();
+        let pattern = pattern(path).map_err(|cause| Invalid::new("path", cause))?;
+        if self.credentials == Some(Credentials::Authenticated) && file.auth.is_none() {
+            return Err(Invalid::new("credentials", "\"authenticated\" needs [auth]"));
+        }
+        if self.timeout.is_some_and(|span| span.0.is_zero()) {
+            return Err(Invalid::new("timeout", "must be above zero"));
+        }
+        if self.max_concurrent == Some(0) {
+            return Err(Invalid::new("max_concurrent", "must be at least 1"));
+        }
+        let templates = |key, texts: &[String]| -> Result<Vec<_>, _> {
+            texts.iter().map(|text| self.template(&pattern, key, text)).collect()
+        };
+        let exists = self.exists.as_ref().map(|table| self.exists(table, &pattern, file));
+        let limit = self.limit.as_ref().map(|table| table.limit(file));
+        let creates = self.creates.as_ref().map(|name| filter_key(file, "creates", name));
+
+        let mut route = Route {
+            path: path.to_owned(),
+            label: path.to_owned(),
+            fingerprint: 0,
+            cache: self.cache.unwrap_or(true) && self.compose.is_empty(),
+            cache_methods: self.methods().map_err(|cause| Invalid::new("cache_methods", cause))?,
+            expiry: self.expiry(),
+            credentials: self.credentials.unwrap_or_default(),
+            override_private: self.override_private.unwrap_or(false),
+            ignore_query: Names(self.ignore_query.clone()),
+            ignore_headers: self
+                .ignored_headers()
+                .map_err(|cause| Invalid::new("ignore_headers", cause))?,
+            ignore_cookies: Names(self.ignore_cookies.clone()),
+            params: self.rules().map_err(|invalid| invalid.under("params"))?,
+            exists: exists.transpose().map_err(|invalid| invalid.under("exists"))?,
+            limit: limit.transpose().map_err(|invalid| invalid.under("limit"))?,
+            timeout: self.timeout.map(|span| span.0),
+            max_concurrent: self.max_concurrent,
+            tags: templates("tags", &self.tags)?,
+            invalidates: templates("invalidates", &self.invalidates)?,
+            invalidate_again: self.invalidate_again.map(|span| span.0),
+            on_write: self.on_write.unwrap_or_default(),
+            creates: creates.transpose()?,
+            shadow: self.shadow.unwrap_or(false),
+            verify: self.verify.map_or(0.0, |Share(share)| share),
+            ignore_fields: self.ignore_fields.iter().map(|it| Field::parse(it.trim())).collect(),
+            page: compose::page(self, &pattern, file)?,
+            pattern,
+        };
+        route.fingerprint = fingerprint(&route, file);
+        Ok(route)
+    }
+
+    fn rules(&self) -> Result<Vec<Rule>, Invalid> {
+        let rule = |(name, table): (&String, &ParamTable)| {
+            table.rule(name).map_err(|invalid| invalid.under(name))
+        };
+        self.params.iter().map(rule).collect()
+    }
+
+    fn exists(
+        &self,
+        table: &ExistsTable,
+        pattern: &Pattern,
+        file: &File,
+    ) -> Result<Exists, Invalid> {
+        let id = self.template(pattern, "id", &table.id)?;
+        if id.names().next().is_none() {
+            return Err(Invalid::new("id", "must name a parameter, as \"{id}\" does"));
+        }
+        let key = filter_key(file, "filter", &table.filter)?;
+        Ok(Exists { filter: table.filter.clone(), key, id })
+    }
+
+    fn template(&self, pattern: &Pattern, key: &str, text: &str) -> Result<Template, Invalid> {
+        let template: Template = text.trim().parse().map_err(|cause| Invalid::new(key, cause))?;
+        let is_known = |name: &str| {
+            pattern.names().any(|known| known == name) || self.params.contains_key(name)
+        };
+        if let Some(name) = template.names().find(|name| !is_known(name)) {
+            let cure = "if it is a query parameter, give it a rule in params";
+            return Err(Invalid::new(
+                key,
+                format!("{{{name}}} is not in this route's path; {cure}"),
+            ));
+        }
+        Ok(template)
+    }
+
+    fn expiry(&self) -> Expiry {
+        let span = |allowance: Option<Allowance>| allowance.map(|Allowance(span)| millis(span));
+        let (ttl, stale) = (span(self.ttl), span(self.stale));
+        let stale_if_error =
+            if ttl.is_none() || stale == Some(0) { 0 } else { DEFAULT_STALE_IF_ERROR };
+        let not_found_ttl = ttl.unwrap_or(0).min(DEFAULT_NOT_FOUND_TTL);
+        let jitter = if ttl.is_some() { DEFAULT_JITTER } else { 0.0 };
+        Expiry {
+            ttl,
+            stale: stale.or(ttl).unwrap_or(0),
+            stale_if_error: span(self.stale_if_error).unwrap_or(stale_if_error),
+            not_found_ttl: self.not_found_ttl.map_or(not_found_ttl, |Span(span)| millis(span)),
+            jitter: self.jitter.map_or(jitter, |Share(share)| share),
+        }
+    }
+
+    fn methods(&self) -> Result<Vec<Method>, String> {
+        let Some(names) = &self.cache_methods else { return Ok(vec![Method::GET]) };
+        let method = |name: &String| {
+            let name = name.trim().to_ascii_uppercase();
+            let method = name.parse().ok().filter(|_| matches!(&*name, "GET" | "POST" | "QUERY"));
+            method.ok_or_else(|| format!("{name:?} is not GET, POST or QUERY; HEAD goes with GET"))
+        };
+        names.iter().map(method).collect()
+    }
+
+    fn ignored_headers(&self) -> Result<Names, String> {
+        let checked = |name: &String| {
+            let name = name.trim().to_ascii_lowercase();
+            name.parse::<HeaderName>().map_err(|_| format!("{name:?} is no header name"))?;
+            match headers::fixed_role(&name) {
+                Some(Role::Credential | Role::Cookie | Role::Keyed) => Err(format!(
+                    "{name} is never neutral: ignoring it could give one caller another's answer"
+                )),
+                _ => Ok(name),
+            }
+        };
+        self.ignore_headers.iter().map(checked).collect::<Result<_, _>>().map(Names)
+    }
+}
+
+/// Other routers' ways to write a parameter would parse here too, and then match nothing.
+fn pattern(path: &str) -> Result<Pattern, String> {
+    if path.contains(['?', '#']) {
+        return Err("takes no query: put rules for query parameters in params".into());
+    }
+    if path.split('/').any(|segment| segment.starts_with([':', '<', '*'])) {
+        return Err("write a parameter as {id}, and a tail as {*rest}".into());
+    }
+    let pattern: Pattern = path.parse()?;
+    let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
+    if !pattern.names().all(is_name) || path.contains("{ ") || path.contains(" }") {
+        return Err("a parameter is only a name, as in {id}: put its type in params".into());
+    }
+    if path.matches('{').count() > MAX_PARAMETERS {
+        return Err(format!("may have at most {MAX_PARAMETERS} parameters"));
+    }
+    Ok(pattern)
+}
+
+/// For the filter that `key` names.
+fn filter_key(file: &File, key: &str, name: &str) -> Result<FilterKey, Invalid> {
+    match file.filters.contains_key(name) {
+        true => Ok(FilterKey::of(name)),
+        false => Err(Invalid::new(key, format!("there is no [filters.{name}]"))),
+    }
+}
+
+/// Sidecars share a route's entries only while they agree on all of this.
+fn fingerprint(route: &Route, file: &File) -> u64 {
+    let origin = file.origin.as_ref().map(|origin| (&origin.version, &origin.host));
+    let members = file.auth.as_ref().filter(|_| route.credentials == Credentials::Authenticated);
+    let members = members.map(|auth| (&auth.path, &auth.user));
+    let params: Vec<_> = route.params.iter().map(|rule| &rule.name).collect();
+    let ignored = (&route.ignore_query, &route.ignore_headers, &route.ignore_cookies);
+    let sharing = (
+        route.credentials,
+        members,
+        route.override_private,
+        ignored,
+        params,
+        file.server.tls.is_some(),
+    );
+    let audited = (route.shadow, route.verify > 0.0 && members.is_some());
+    let settings =
+        (origin, audited, &route.path, route.expiry, sharing, &route.tags, &route.exists);
+    Digest::new(b'R').field(format!("{settings:?}")).narrow()
+}
