@@ -1,7 +1,6 @@
 //! Compares entries with the origin's answers, for shadow mode and `verify`, and keeps the findings.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,7 +9,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::{Entry, fill::Fill, verify::Repairs};
 use crate::{
@@ -18,15 +17,18 @@ use crate::{
     policy::{
         credentials, difference,
         key::{Audience, Keyed},
-        outcome::Outcome,
         storing,
         tag::Tag,
     },
-    telemetry::audit::{AuditMeters, Finding},
+    telemetry::{
+        audit::{AuditMeters, Finding},
+        hits::{Counts, hit_rate},
+    },
 };
 
 /// A write that the origin has committed shows in the log only once it is answered.
 const WRITE_GRACE: Duration = Duration::from_secs(2);
+/// Past this many differences that are waiting it out, one is judged at once.
 const MAX_IN_GRACE: usize = 1024;
 const MAX_DIFFERENCES: usize = 20;
 
@@ -37,9 +39,20 @@ pub struct Audit {
     in_grace: Semaphore,
 }
 
+/// An entry beside the origin's answer.
+pub(super) enum Comparison {
+    Same,
+    /// In this field.
+    Differs(String),
+    /// A write came in between.
+    Raced,
+    /// The origin gave nothing to compare with.
+    Failed,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Difference {
-    /// A JSON pointer, `body` or `status`.
+    /// A JSON pointer, `body`, `status`, or `headers` if the answer may no longer be stored.
     pub field: String,
     /// The entry was fetched with other credentials than the answer.
     pub between_users: bool,
@@ -53,7 +66,7 @@ pub struct Report {
     pub route: String,
     pub mode: String,
     /// In shadow mode, the outcomes that reads would have had, and their hit rate.
-    pub would: BTreeMap<String, u64>,
+    pub would: Counts,
     pub hit_rate: Option<f64>,
     pub compared: u64,
     pub differed: u64,
@@ -73,26 +86,15 @@ impl Audit {
         }
     }
 
-    pub(super) fn would(&self, outcome: Outcome) {
-        self.meters
-            .would
-            .iter()
-            .filter(|(known, _)| *known == outcome)
-            .for_each(|(_, counter)| counter.inc());
-    }
-
     pub fn report(&self, route: &str) -> Report {
-        let counts: Vec<_> =
-            self.meters.would.iter().map(|(outcome, counter)| (*outcome, counter.get())).collect();
-        let first =
-            |outcomes| counts.iter().take(outcomes).map(|(_, count)| *count as f64).sum::<f64>();
+        let would = self.meters.would_have_had();
         let found = |finding| self.meters.found(finding).get();
         let differed = found(Finding::Different) + found(Finding::DifferentUser);
         Report {
             route: route.to_owned(),
-            mode: if counts.is_empty() { "verify" } else { "shadow" }.into(),
-            would: counts.iter().map(|(outcome, count)| (outcome.to_string(), *count)).collect(),
-            hit_rate: (first(6) > 0.0).then(|| first(4) / first(6)),
+            mode: if would.is_empty() { "verify" } else { "shadow" }.into(),
+            hit_rate: hit_rate(&would),
+            would,
             compared: found(Finding::Same) + differed,
             differed,
             differed_between_users: found(Finding::DifferentUser),
@@ -102,15 +104,13 @@ impl Audit {
     }
 
     fn note(&self, route: &str, path: String, field: String, between_users: bool) {
-        self.meters
-            .found(if between_users { Finding::DifferentUser } else { Finding::Different })
-            .inc();
+        let finding = if between_users { Finding::DifferentUser } else { Finding::Different };
+        self.meters.found(finding).inc();
         let mut differences = self.differences.lock();
-        if let Some(known) = differences
-            .iter_mut()
-            .find(|known| known.field == field && known.between_users == between_users)
-        {
-            (known.count, known.path) = (known.count + 1, path);
+        let is_same = |it: &&mut Difference| it.field == field && it.between_users == between_users;
+        if let Some(known) = differences.iter_mut().find(is_same) {
+            known.count += 1;
+            known.path = path;
         } else if differences.len() < MAX_DIFFERENCES {
             let whose = if between_users {
                 "this answer differs between users, and must not be shared"
@@ -124,34 +124,42 @@ impl Audit {
 }
 
 impl Fill {
-    /// Where the origin's answer differs from the entry. A body that couldn't be read isn't compared.
-    pub(super) async fn difference(
+    /// `body` is None if it couldn't be read, and then only the status can tell a difference.
+    pub(super) async fn compare(
         &self,
         entry: &Arc<Entry>,
         status: StatusCode,
         body: Option<Bytes>,
-    ) -> Option<String> {
+    ) -> Comparison {
         if status != entry.status {
-            return Some("status".into());
+            return Comparison::Differs("status".into());
         }
-        let (new, old, route) = (
-            body.filter(|body| body != entry.packed.body())?,
-            entry.body(),
-            self.endpoint.route.clone(),
-        );
-        tokio::task::spawn_blocking(move || difference::find(&old, &new, &route.ignore_fields))
-            .await
-            .ok()?
+        let Some(new) = body else { return Comparison::Failed };
+        if new == entry.packed.body() {
+            return Comparison::Same;
+        }
+        let (old, route) = (entry.body(), self.endpoint.route.clone());
+        match spawn_blocking(move || difference::find(&old, &new, &route.ignore_fields)).await {
+            Ok(field) => field.map_or(Comparison::Same, Comparison::Differs),
+            Err(_) => Comparison::Failed,
+        }
     }
 
-    /// Counts a difference, unless a write since `before` turns out to explain it.
-    pub(super) async fn record_difference(
+    /// Counts a comparison. A difference first waits for a write since `before` that would explain it.
+    pub(super) async fn record(
         &self,
         audit: &Audit,
         entry: &Entry,
         before: Stamp,
-        field: String,
+        comparison: Comparison,
     ) {
+        let count = |finding| audit.meters.found(finding).inc();
+        let field = match comparison {
+            Comparison::Differs(field) => field,
+            Comparison::Same => return count(Finding::Same),
+            Comparison::Raced => return count(Finding::Raced),
+            Comparison::Failed => return count(Finding::Failed),
+        };
         let (fleet, route) = (&self.cache.fleet, &self.endpoint.route);
         if let Ok(_place) = audit.in_grace.try_acquire() {
             tokio::time::sleep(WRITE_GRACE).await;
@@ -161,13 +169,13 @@ impl Fill {
         let own = self.key.tag(storing::is_not_found(entry.status));
         let mut tags = entry.packed.tags().filter(|tag| *tag != own);
         if fleet.validity(&before, tags.clone(), true) != Validity::Valid {
-            return audit.meters.found(Finding::Raced).inc();
+            return count(Finding::Raced);
         }
         let between_users = self.fetcher().is_some_and(|fetcher| tags.all(|tag| tag != fetcher));
         audit.note(&route.label, credentials::masked(self.head.uri.path()), field, between_users);
     }
 
-    /// Marks an entry with whose credentials fetched it, where that may explain a difference.
+    /// A tag that says whose credentials fetched an entry, on routes where that may explain a difference.
     pub(super) fn fetcher(&self) -> Option<Tag> {
         let route = &self.endpoint.route;
         let sends_credentials = route.shadow || self.audience == Audience::Members;

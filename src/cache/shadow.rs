@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Method, Response, StatusCode, response};
+use http::{Method, Response, StatusCode};
 
 use super::{
-    Answer, Endpoint, Entry, Inbound, Problem, Site, Target, audit::Audit, collect::Collected,
-    compress::decoded, fetch::Departure, fill::Fill, read::Read,
+    Answer, Endpoint, Entry, Inbound, Problem, Site, Target,
+    audit::{Audit, Comparison},
+    collect::Collected,
+    compress::decoded,
+    fetch::Departure,
+    fill::Fill,
+    read::Read,
 };
 use crate::{
-    fleet::Stamp,
+    fleet::{Stamp, Validity},
     guard::filter::Verdict,
     origin::{Body, Priority},
     policy::{
@@ -19,7 +24,6 @@ use crate::{
         outcome::{Outcome, Reason},
         storing,
     },
-    telemetry::audit::Finding,
 };
 
 /// What the cache would have done, as known when the request arrived.
@@ -38,7 +42,9 @@ impl Site {
         endpoint: &Arc<Endpoint>,
         request: &mut Inbound,
     ) -> Result<Answer, Problem> {
-        endpoint.audit.iter().for_each(|audit| audit.would(Outcome::Refused));
+        if let Some(audit) = &endpoint.audit {
+            audit.meters.would_have(Outcome::Refused);
+        }
         match request.head.method.is_safe() {
             true => endpoint.pass(request, Reason::Shadow, None).await,
             false => self.write(endpoint, request).await,
@@ -52,32 +58,46 @@ impl Site {
         is_graphql: bool,
         audit: &Arc<Audit>,
     ) -> Result<Answer, Problem> {
-        let (cache, endpoint) = (&self.cache, target.endpoint);
+        let endpoint = target.endpoint;
         let mut read = Read::new(self, target, request, is_graphql);
-        let notes = read.take_notes(audit).await.map_err(|outcome| audit.would(outcome));
+        let notes = read.take_notes(audit).await;
         let (is_head, admitted) = (read.head.method == Method::HEAD, read.admitted);
-        let mut answer = endpoint.pass(request, Reason::Shadow, admitted).await;
-        let Ok(notes) = notes else { return answer };
-
-        let mut copy = None;
-        if let Ok(Answer { response, .. }) = &mut answer {
-            let (head, mut body) =
-                std::mem::replace(response, Response::new(Body::empty())).into_parts();
-            let is_whole = !is_head
-                && !matches!(head.status, StatusCode::NOT_MODIFIED | StatusCode::PARTIAL_CONTENT);
-            if is_whole && !storing::is_stream(&head.headers) {
-                let patience = endpoint.patience_for(&body);
-                body = match cache.budget.collect(body, endpoint.max_entry, patience).await {
-                    Collected::Whole(bytes) => {
-                        Body::Held(copy.insert((head.clone(), bytes)).1.clone())
-                    }
-                    Collected::Unfinished(body, _) | Collected::Broken(body) => body,
-                };
-            }
-            *response = Response::from_parts(head, body);
+        if let Err(outcome) = notes {
+            audit.meters.would_have(outcome);
         }
-        tokio::spawn(notes.complete(copy));
+        let mut answer = endpoint.pass(request, Reason::Shadow, admitted).await;
+        if let Ok(notes) = notes {
+            let copy = match &mut answer {
+                Ok(answer) if !is_head => self.copy_of(endpoint, &mut answer.response).await,
+                _ => None,
+            };
+            tokio::spawn(notes.complete(copy));
+        }
         answer
+    }
+
+    /// A copy of a whole answer that is small enough to store. The client still gets all of it.
+    async fn copy_of(
+        &self,
+        endpoint: &Endpoint,
+        response: &mut Response<Body>,
+    ) -> Option<Response<Bytes>> {
+        if matches!(response.status(), StatusCode::NOT_MODIFIED | StatusCode::PARTIAL_CONTENT)
+            || storing::is_stream(response.headers())
+        {
+            return None;
+        }
+        let (head, body) = std::mem::replace(response, Response::new(Body::empty())).into_parts();
+        let patience = endpoint.patience_for(&body);
+        let (body, copy) = match self.cache.budget.collect(body, endpoint.max_entry, patience).await
+        {
+            Collected::Whole(bytes) => {
+                (Body::Held(bytes.clone()), Some(Response::from_parts(head.clone(), bytes)))
+            }
+            Collected::Unfinished(body, _) | Collected::Broken(body) => (body, None),
+        };
+        *response = Response::from_parts(head, body);
+        copy
     }
 }
 
@@ -106,7 +126,7 @@ impl Read<'_, '_> {
 
 impl Notes {
     /// `answer` is the origin's, if it was a whole one that could be kept.
-    async fn complete(self, answer: Option<(response::Parts, Bytes)>) {
+    async fn complete(self, answer: Option<Response<Bytes>>) {
         let Self { mut fill, audit, held, before, departure } = self;
         let hit = match held {
             Some((entry, Freshness::Fresh)) => Some((entry, Outcome::L1Hit)),
@@ -114,29 +134,27 @@ impl Notes {
             _ => fill.filled_by_another().await,
         };
         let outcome = hit.as_ref().map_or(Outcome::Miss, |(_, outcome)| *outcome);
-        let Some((head, sent)) = answer else { return audit.would(outcome) };
-        let plain = decoded(&head.headers, sent.clone(), fill.endpoint.max_entry).await;
-        let status = head.status;
+        let Some(answer) = answer else { return audit.meters.would_have(outcome) };
+        let status = answer.status();
+        let plain = decoded(answer.headers(), answer.body().clone(), fill.endpoint.max_entry).await;
 
         if matches!(outcome, Outcome::Miss | Outcome::Stale) {
-            let (landing, _) = fill
-                .take(Response::from_parts(head, Body::Held(sent)), departure, true, false)
-                .await;
+            let (landing, _) = fill.take(answer.map(Body::Held), departure, true, false).await;
             // What was fetched for one user and is meant for all stays in this process.
-            let is_users = fill.audience != Audience::OneUser
+            let stays_here = fill.audience != Audience::OneUser
                 && !Keyed::of(&fill.endpoint.route, &fill.head).credentials.is_empty();
-            fill.share(None, fill.settle(&landing).filter(|_| !is_users)).await;
+            fill.share(None, fill.settle(&landing).filter(|_| !stays_here)).await;
         }
-        audit.would(outcome);
+        audit.meters.would_have(outcome);
         let Some((entry, _)) = hit else { return };
-        match fill.difference(&entry, status, plain).await {
-            _ if storing::is_failure(status) => audit.meters.found(Finding::Failed).inc(),
-            None => audit.meters.found(Finding::Same).inc(),
-            Some(_) if fill.cache.freshness(&entry, 0) == Freshness::Invalidated => {
-                audit.meters.found(Finding::Raced).inc()
+        let comparison = match fill.compare(&entry, status, plain).await {
+            _ if storing::is_failure(status) => Comparison::Failed,
+            Comparison::Differs(_) if fill.cache.validity(&entry) == Validity::Invalid => {
+                Comparison::Raced
             }
-            Some(field) => fill.record_difference(&audit, &entry, before, field).await,
-        }
+            comparison => comparison,
+        };
+        fill.record(&audit, &entry, before, comparison).await;
     }
 }
 

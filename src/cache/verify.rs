@@ -7,7 +7,13 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Entry, audit::Audit, fill::Fill, flight::Landing, read::Read};
+use super::{
+    Entry,
+    audit::{Audit, Comparison},
+    fill::Fill,
+    flight::Landing,
+    read::Read,
+};
 use crate::{
     fleet::Validity,
     origin::Priority,
@@ -17,12 +23,12 @@ use crate::{
         outcome::Reason,
         storing,
     },
-    telemetry::audit::Finding,
 };
 
 const MAX_CHECKS_AT_ONCE: usize = 4;
 /// After this many differences in a row, the fault is more likely in a field that always changes.
-const ALWAYS: u32 = 10;
+const LONG_STREAK: u32 = 10;
+/// From then on, the least time between two repairs.
 const HELD_BACK_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -38,6 +44,7 @@ struct Streak {
 }
 
 impl Repairs {
+    /// False if the key is being checked already, or too many are.
     fn begin(&self, key: Key) -> bool {
         let mut checking = self.checking.lock();
         let has_room = checking.len() < MAX_CHECKS_AT_ONCE && !checking.contains(&key);
@@ -68,55 +75,53 @@ impl Read<'_, '_> {
 impl Fill {
     async fn check(self, audit: Arc<Audit>, entry: Arc<Entry>) {
         let before = self.cache.fleet.stamp();
-        let difference = match self.fetch(false).await {
-            _ if self.cache.validity(&entry) != Validity::Valid => Err(Finding::Raced),
-            (Landing::Fetched { entry: new, .. }, _) if !storing::is_failure(new.status) => self
-                .difference(&entry, new.status, Some(new.body()))
-                .await
-                .ok_or(Finding::Same),
+        let comparison = self.fetch_and_compare(&entry).await;
+        match &comparison {
+            Comparison::Differs(field) => self.repair(&audit, &entry, field),
+            Comparison::Same => {
+                *audit.repairs.streak.lock() = Streak::default();
+                audit.meters.always_differs.set(0);
+            }
+            Comparison::Raced | Comparison::Failed => {}
+        }
+        audit.repairs.end(entry.key);
+        self.record(&audit, &entry, before, comparison).await;
+    }
+
+    async fn fetch_and_compare(&self, entry: &Arc<Entry>) -> Comparison {
+        match self.fetch(false).await {
+            _ if self.cache.validity(entry) != Validity::Valid => Comparison::Raced,
+            (Landing::Fetched { entry: new, .. }, _) if !storing::is_failure(new.status) => {
+                self.compare(entry, new.status, Some(new.body())).await
+            }
+            // The origin no longer lets this answer be stored.
             (Landing::Unshared { reason, failed: false }, Some(response))
                 if reason != Reason::Buffers =>
             {
-                Ok(self
-                    .difference(&entry, response.status(), None)
-                    .await
-                    .unwrap_or_else(|| "headers".into()))
+                let field = if response.status() == entry.status { "headers" } else { "status" };
+                Comparison::Differs(field.into())
             }
-            _ => Err(Finding::Failed),
-        };
-        if difference == Err(Finding::Same) {
-            *audit.repairs.streak.lock() = Streak::default();
-            audit.meters.always_differs.set(0);
-        } else if let Ok(field) = &difference {
-            self.repair(&audit, &entry, field);
-        }
-        audit.repairs.end(entry.key);
-        match difference {
-            Ok(field) => self.record_difference(&audit, &entry, before, field).await,
-            Err(finding) => audit.meters.found(finding).inc(),
+            _ => Comparison::Failed,
         }
     }
 
     fn repair(&self, audit: &Audit, entry: &Entry, field: &str) {
         let mut streak = audit.repairs.streak.lock();
         streak.differences = streak.differences.saturating_add(1);
-        if streak.differences == ALWAYS {
+        if streak.differences == LONG_STREAK {
             audit.meters.always_differs.set(1);
-            let route = &self.endpoint.route.label;
             tracing::warn!(
-                route,
+                route = self.endpoint.route.label,
                 field,
                 "every check differs, so repairs are held back; if this field always changes, list it in ignore_fields"
             );
         }
-        if streak.differences < ALWAYS
-            || streak.last_repair.is_none_or(|last| last.elapsed() > HELD_BACK_FOR)
-        {
+        let is_held_back = streak.differences >= LONG_STREAK
+            && streak.last_repair.is_some_and(|last| last.elapsed() <= HELD_BACK_FOR);
+        if !is_held_back {
             streak.last_repair = Some(Instant::now());
-            self.cache.fleet.announce(
-                Change::default()
-                    .purge(Strength::Hard, [self.key.tag(storing::is_not_found(entry.status))]),
-            );
+            let tag = self.key.tag(storing::is_not_found(entry.status));
+            self.cache.fleet.announce(Change::default().purge(Strength::Hard, [tag]));
         }
     }
 }

@@ -3,7 +3,7 @@
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
-use super::Catalogue;
+use super::{Catalogue, hits::Counts};
 use crate::policy::outcome::Outcome;
 
 /// What came of comparing an entry with the origin's answer.
@@ -31,7 +31,11 @@ pub struct AuditMetrics {
 impl AuditMetrics {
     pub fn new(catalogue: &Catalogue) -> Self {
         Self {
-            would: catalogue.counters("seawall_shadow_requests_total", "Reads on shadow routes, by the outcome that they would have had.", &["route", "outcome"]),
+            would: catalogue.counters(
+                "seawall_shadow_requests_total",
+                "Reads on shadow routes, by the outcome that they would have had.",
+                &["route", "outcome"],
+            ),
             comparisons: catalogue.counters(
                 "seawall_shadow_comparisons_total",
                 "Would-be hits compared with the origin's answer: same, different, different_user, raced (with a write) or failed.",
@@ -52,27 +56,35 @@ impl AuditMetrics {
 
     pub fn route(&self, label: &str, is_shadow: bool) -> AuditMeters {
         let findings = if is_shadow { &self.comparisons } else { &self.checks };
-        let would = Outcome::iter()
-            .filter(|_| is_shadow)
-            .map(|outcome| (outcome, self.would.with_label_values(&[label, outcome.name()])));
+        let would = |outcome: Outcome| self.would.with_label_values(&[label, outcome.name()]);
+        let found = |finding: Finding| findings.with_label_values(&[label, finding.into()]);
         AuditMeters {
-            would: would.collect(),
-            findings: Finding::iter()
-                .map(|finding| findings.with_label_values(&[label, finding.into()]))
-                .collect(),
+            would: if is_shadow { Outcome::iter().map(would).collect() } else { Vec::new() },
+            findings: Finding::iter().map(found).collect(),
             always_differs: self.always_differs.with_label_values(&[label]),
         }
     }
 }
 
 pub struct AuditMeters {
-    /// Empty unless the route is in shadow mode.
-    pub would: Vec<(Outcome, IntCounter)>,
+    /// By outcome. Empty unless the route is in shadow mode.
+    would: Vec<IntCounter>,
     findings: Vec<IntCounter>,
     pub always_differs: IntGauge,
 }
 
 impl AuditMeters {
+    pub fn would_have(&self, outcome: Outcome) {
+        if let Some(counter) = self.would.get(outcome as usize) {
+            counter.inc();
+        }
+    }
+
+    pub fn would_have_had(&self) -> Counts {
+        let counters = Outcome::iter().zip(&self.would);
+        counters.map(|(outcome, counter)| (outcome.to_string(), counter.get())).collect()
+    }
+
     pub fn found(&self, finding: Finding) -> &IntCounter {
         &self.findings[finding as usize]
     }

@@ -5,6 +5,7 @@ mod catalogue;
 pub mod changes;
 pub mod filter;
 pub mod fleet;
+pub mod hits;
 pub mod layers;
 pub mod log;
 pub mod origin;

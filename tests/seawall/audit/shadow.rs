@@ -36,11 +36,7 @@ async fn the_origin_answers_all_and_the_report_has_the_fleets_hit_rate() {
 
 #[tokio::test]
 async fn a_difference_is_reported_by_path_and_field_without_values() {
-    let fleet = Fleet::plan(&format!("{SHADOW}ignore_fields = [\"at\"]"))
-        .no_redis()
-        .processes()
-        .start(1)
-        .await;
+    let fleet = Fleet::one_process(&format!("{SHADOW}ignore_fields = ['at']")).await;
     for (at, price) in [(1, "old-price"), (2, "old-price"), (3, "new-price")] {
         fleet.origin.reply("/shops/1", json!({ "at": at, "items": [{ "price": price }] }));
         read(&fleet[0], fleet[0].get("/shops/1")).await.body_has(price);
@@ -62,6 +58,16 @@ async fn an_answer_that_differs_between_users_is_called_out_and_stays_out_of_red
     fleet[0].metric_is(r#"seawall_shadow_comparisons_total{result="different_user"}"#, 1.0).await;
     assert_eq!(report(&fleet[0]).await["differences"][0]["field"], "/viewer");
     assert_eq!(report(&fleet[1]).await["would"]["miss"], 1);
+}
+
+#[tokio::test]
+async fn a_body_that_cannot_be_decoded_does_not_count_as_the_same() {
+    let fleet = Fleet::one_process(SHADOW).await;
+    read(&fleet[0], fleet[0].get("/shops/1")).await;
+    fleet.origin.reply("/shops/1", Reply::ok("other").header("content-encoding", "unheard-of"));
+    read(&fleet[0], fleet[0].get("/shops/1")).await;
+    fleet[0].metric_is("seawall_shadow_comparisons_total", 1.0).await;
+    assert_eq!(fleet[0].metric(r#"seawall_shadow_comparisons_total{result="failed"}"#).await, 1.0);
 }
 
 #[tokio::test]
