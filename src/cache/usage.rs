@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use prometheus::IntGauge;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
 use crate::{
     policy::clock::Millis,
@@ -20,6 +20,7 @@ use crate::{
 
 /// What Redis spends on a key beyond its value.
 const KEY_OVERHEAD: u64 = 160;
+/// A burst that fills L2 reports at least this many times on the way.
 const REPORTS_TO_FILL: u64 = 64;
 const BUSY_PACE: Duration = Duration::from_millis(200);
 const IDLE_PACE: Duration = Duration::from_secs(5);
@@ -32,9 +33,10 @@ pub struct Usage {
     used: IntGauge,
     /// Bytes by the seconds until they expire.
     unreported: Mutex<BTreeMap<u64, i64>>,
-    wanted: Notify,
+    /// Wakes the reporter, which otherwise only follows the expiries at `IDLE_PACE`.
+    in_use: Notify,
     /// Bytes stored since the last report. Past a share of the size, the next can't wait.
-    fresh: AtomicU64,
+    stored_lately: AtomicU64,
     overdue: Notify,
 }
 
@@ -45,16 +47,17 @@ impl Usage {
             size,
             used,
             unreported: Mutex::default(),
-            wanted: Notify::new(),
-            fresh: 0.into(),
+            in_use: Notify::new(),
+            stored_lately: 0.into(),
             overdue: Notify::new(),
         });
         tokio::spawn(usage.clone().report_forever(redis));
         usage
     }
 
+    /// Also asks for a newer total, since the answer may rest on an old one.
     pub fn is_full(&self) -> bool {
-        self.wanted.notify_one();
+        self.in_use.notify_one();
         self.used.get() >= self.size
     }
 
@@ -69,8 +72,9 @@ impl Usage {
                 self.used.add(bytes);
             }
         }
-        self.wanted.notify_one();
-        if self.fresh.fetch_add(new.0, Relaxed) + new.0 > self.size as u64 / REPORTS_TO_FILL {
+        self.in_use.notify_one();
+        if self.stored_lately.fetch_add(new.0, Relaxed) + new.0 > self.size as u64 / REPORTS_TO_FILL
+        {
             self.overdue.notify_one();
         }
     }
@@ -78,19 +82,18 @@ impl Usage {
     async fn report_forever(self: Arc<Self>, redis: Arc<Redis>) {
         let key = redis.key("usage");
         loop {
-            let asked = tokio::time::timeout(IDLE_PACE, self.wanted.notified()).await.is_ok();
-            if !asked && self.used.get() == 0 {
+            let is_in_use = timeout(IDLE_PACE, self.in_use.notified()).await.is_ok();
+            if !is_in_use && self.used.get() == 0 {
                 continue;
             }
-            self.fresh.store(0, Relaxed);
-            let changes: Vec<_> =
-                std::mem::take(&mut *self.unreported.lock()).into_iter().collect();
-            if let Ok(total) = redis.run::<i64>(Lane::Data, "usage", &TALLY, &[&key], changes).await
-            {
+            self.stored_lately.store(0, Relaxed);
+            let changes = Vec::from_iter(std::mem::take(&mut *self.unreported.lock()));
+            let total = redis.run::<i64>(Lane::Data, "usage", &TALLY, &[&key], changes).await;
+            if let Ok(total) = total {
                 let unreported = self.unreported.lock();
                 self.used.set((total + unreported.values().sum::<i64>()).max(0));
             }
-            let _ = tokio::time::timeout(BUSY_PACE, self.overdue.notified()).await;
+            let _ = timeout(BUSY_PACE, self.overdue.notified()).await;
         }
     }
 }

@@ -17,7 +17,7 @@ use super::{
     admin::{AdminClient, AdminPort, Refusal},
     output::{complain, print, print_json},
 };
-use crate::server::inspect::{Asked, Warmed};
+use crate::server::inspect::{Asked, Warmed, parse_headers};
 
 const MAX_FILE: u64 = 64 << 20;
 /// Well past what the sidecar takes for a URL, and well within what it takes for a call.
@@ -46,17 +46,16 @@ type Attempt = Result<Warmed, String>;
 impl Warm {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { file, headers, concurrency, json, admin } = self;
-        let every = Asked { headers, ..Asked::default() };
-        every.given_headers().map_err(|problem| anyhow!(problem.detail))?;
+        parse_headers(&headers).map_err(|problem| anyhow!(problem.detail))?;
         let text = read(&file).with_context(|| file.display().to_string())?;
-        let urls = || urls(&text);
-        ensure!(urls().next().is_some(), "{} has no URLs", file.display());
+        let count = urls(&text).count();
+        ensure!(count > 0, "{} has no URLs", file.display());
 
         let admin = admin.client()?.patient();
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} to go")?;
-        let bar = ProgressBar::new(urls().count() as u64).with_style(style);
-        let mut attempts = stream::iter(urls())
-            .map(async |(line, url)| (line, url, attempt(&admin, url, &every.headers).await))
+        let bar = ProgressBar::new(count as u64).with_style(style);
+        let mut attempts = stream::iter(urls(&text))
+            .map(async |(line, url)| (line, url, attempt(&admin, url, &headers).await))
             .buffer_unordered(concurrency.into());
         let mut summary = Summary::default();
         while let Some((line, url, attempt)) = attempts.next().await {
@@ -71,7 +70,7 @@ impl Warm {
         summary.failures.sort_by_key(|failure| failure.line);
         if json { print_json(&summary) } else { print(&summary) }?;
         if summary.failed > 0 {
-            bail!("not warmed: {} of {}", summary.failed, urls().count());
+            bail!("not warmed: {} of {count}", summary.failed);
         }
         Ok(())
     }
@@ -100,14 +99,16 @@ async fn attempt(admin: &AdminClient, url: &str, headers: &[String]) -> anyhow::
         return Ok(Err("a URL may have at most 16 KiB".into()));
     }
     let asked = Asked { url: url.to_owned(), headers: headers.to_vec(), ..Asked::default() };
-    match admin.post("/v1/warm", &asked).await.map_err(anyhow::Error::downcast) {
-        Ok(warmed) => Ok(Ok(warmed)),
-        Err(Ok(Refusal {
+    let error = match admin.post("/v1/warm", &asked).await {
+        Ok(warmed) => return Ok(Ok(warmed)),
+        Err(error) => error,
+    };
+    match error.downcast_ref() {
+        Some(Refusal {
             status: StatusCode::BAD_REQUEST | StatusCode::URI_TOO_LONG,
             detail,
             ..
-        })) => Ok(Err(detail)),
-        Err(Ok(refusal)) => Err(refusal.into()),
-        Err(Err(error)) => Err(error),
+        }) => Ok(Err(detail.clone())),
+        _ => Err(error),
     }
 }

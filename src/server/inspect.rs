@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    asked::Asked,
+    asked::{Asked, parse_headers},
     snapshot::{RouteCounts, Snapshot},
 };
 use super::{State, admin::Reply, problem};

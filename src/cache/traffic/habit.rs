@@ -1,14 +1,13 @@
 //! The headers that a request must send to share the entries of a route's clients.
 
-use http::{
-    HeaderMap, HeaderName, HeaderValue, Method,
-    header::{CONTENT_TYPE, HOST},
-};
+use std::collections::BTreeSet;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header::HOST, request::Parts};
 
 use super::Sample;
 use crate::policy::{
     headers::{self, Role},
-    key::Audience,
+    key::{Audience, Keyed},
     route::Route,
 };
 
@@ -44,15 +43,12 @@ impl Habit {
     }
 
     /// The names of the headers by which a request would get another entry than these clients do.
-    pub fn differences(&self, route: &Route, sent: &HeaderMap) -> Vec<String> {
-        let is_keyed = |name: &&HeaderName| match headers::role(route, name) {
-            Role::Keyed => true,
-            Role::Unknown => route.has_ttl() || *name == CONTENT_TYPE,
-            _ => false,
-        };
-        let extra = sent.keys().filter(|name| !self.0.contains_key(*name)).filter(is_keyed);
+    pub fn differences(&self, route: &Route, head: &Parts) -> BTreeSet<String> {
+        let keyed = Keyed::of(route, head);
+        let extra =
+            keyed.key_headers().map(|(name, _)| name).filter(|name| !self.0.contains_key(*name));
         let usual = self.0.keys().filter(|name| !route.ignore_headers.contains(name.as_str()));
-        let changed = usual.filter(|name| self.0.get_all(*name) != sent.get_all(*name));
+        let changed = usual.filter(|name| self.0.get_all(*name) != head.headers.get_all(*name));
         changed.chain(extra).map(HeaderName::to_string).collect()
     }
 }
@@ -60,16 +56,15 @@ impl Habit {
 impl Sample<'_> {
     /// Every header, but for credentials, that decides which entry the read gets.
     pub(super) fn deciding_headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
-        self.head.headers.iter().filter(|(name, _)| {
-            *name == HOST
-                || self.is_keyed(name)
-                || self.entry.is_some_and(|entry| entry.vary_names().contains(name))
-                    && matches!(headers::role(self.route, name), Role::Neutral | Role::Unknown)
-        })
+        let varies = |name| {
+            self.entry.is_some_and(|entry| entry.vary_names().contains(name))
+                && matches!(headers::role(self.route, name), Role::Neutral | Role::Unknown)
+        };
+        self.head.headers.iter().filter(move |(name, _)| self.is_keyed(name) || varies(*name))
     }
 
     pub(super) fn is_keyed(&self, name: &HeaderName) -> bool {
-        self.keyed.key_headers().any(|(keyed, _)| keyed == name)
+        name == HOST || self.keyed.key_headers().any(|(keyed, _)| keyed == name)
     }
 }
 

@@ -92,6 +92,7 @@ impl Splits {
         current.map(|(part, share)| Split::new(part, share)).collect()
     }
 
+    /// The parts that are blamed enough to be named, each with its share of the reads.
     fn worst(&self) -> impl Iterator<Item = (&Part, f64)> {
         let counts =
             self.blame.ranked().map(|(part, (), share)| (part, share * self.blame.total()));
@@ -131,41 +132,46 @@ impl Split {
 
 impl Sample<'_> {
     fn blamed(&self, sightings: &mut Sightings) -> Vec<Part> {
-        let part = |place, name: &str| -> Part {
-            (place, name.chars().take(MAX_NAME).flat_map(char::escape_debug).collect())
-        };
-        let credentials = &self.keyed.credentials;
-        let cookies = credentials.iter().filter_map(plain_cookie).take(MAX_PARTS);
         if self.reason == Some(Reason::Credentials) {
             // Beside a real credential, ignoring a cookie would change nothing.
-            let are_all = credentials.iter().all(|one| plain_cookie(one).is_some());
-            return cookies
-                .filter(|_| are_all)
-                .map(|(name, _)| part(Place::Cookie, name))
-                .collect();
+            let cookies: Option<Vec<_>> = self.keyed.credentials.iter().map(plain_cookie).collect();
+            let cookies = cookies.into_iter().flatten().take(MAX_PARTS);
+            return cookies.map(|(name, _)| part(Place::Cookie, name)).collect();
         }
 
+        let route = self.route.fingerprint;
+        let is_known_path = !sightings.is_new((route, self.head.uri.path(), self.body));
+        let was_avoidable = is_known_path && self.outcome == Outcome::Miss && self.reason.is_none();
+        let mut blamed = Vec::new();
+        for found @ (place, name, _) in self.deciding_parts().take(MAX_PARTS) {
+            // A hit's values count as seen too.
+            let is_new = sightings.is_new((route, found));
+            blamed.extend((is_new && was_avoidable).then(|| part(place, name)));
+        }
+        blamed.dedup();
+        blamed
+    }
+
+    /// The place, name and value of each part that picks the entry and might not need to.
+    fn deciding_parts(&self) -> impl Iterator<Item = (Place, &str, &[u8])> {
         let headers = self.deciding_headers().map(|(name, value)| {
-            let is_keyed = name == "host" || self.is_keyed(name);
-            (if is_keyed { Place::Header } else { Place::Vary }, name.as_str(), value.as_bytes())
+            let place = if self.is_keyed(name) { Place::Header } else { Place::Vary };
+            (place, name.as_str(), value.as_bytes())
         });
         // A parameter with a rule is known to matter, and one without a value may be a secret itself.
         let query = self.keyed.query.iter().filter(|(name, pair)| {
             pair.contains('=') && !self.route.params.iter().any(|rule| rule.name == *name)
         });
         let query = query.map(|(name, pair)| (Place::Query, &**name, pair.as_bytes()));
+        let cookies = self.keyed.credentials.iter().filter_map(plain_cookie);
         let cookies = cookies.filter(|_| self.keyed.audience() == Audience::OneUser);
-        let cookies = cookies.map(|(name, pair)| (Place::Cookie, name, pair));
-
-        let route = self.route.fingerprint;
-        let is_known_path = !sightings.is_new((route, self.head.uri.path(), self.body));
-        let was_avoidable = is_known_path && self.outcome == Outcome::Miss && self.reason.is_none();
-        let parts = headers.chain(query).chain(cookies).take(MAX_PARTS);
-        let new = parts.filter(|found| sightings.is_new((route, found)) && was_avoidable);
-        let mut blamed: Vec<_> = new.map(|(place, name, _)| part(place, name)).collect();
-        blamed.dedup();
-        blamed
+        headers.chain(query).chain(cookies.map(|(name, pair)| (Place::Cookie, name, pair)))
     }
+}
+
+/// With its name made safe to log.
+fn part(place: Place, name: &str) -> Part {
+    (place, name.chars().take(MAX_NAME).flat_map(char::escape_debug).collect())
 }
 
 /// The name and pair of a cookie that isn't named like a credential.
@@ -183,6 +189,7 @@ pub(super) struct Sightings {
 }
 
 impl Sightings {
+    /// Also remembers it.
     fn is_new(&mut self, thing: impl Hash) -> bool {
         self.places.resize(SIGHTINGS, 0);
         let hash = self.hasher.hash_one(thing);

@@ -8,7 +8,9 @@ use std::{
 use serde::Serialize;
 
 use super::Attempt;
-use crate::{cli::output::one_line, policy::credentials, server::inspect::Warmed};
+use crate::{
+    cli::output::one_line, policy::credentials, server::inspect::Warmed, telemetry::hits::HITS,
+};
 
 const MAX_LISTED: usize = 10_000;
 const MAX_SHOWN: usize = 120;
@@ -32,6 +34,7 @@ pub struct Failure {
 }
 
 impl Summary {
+    /// Returns the failure, if it is one.
     pub fn add(&mut self, line: usize, url: &str, attempt: Attempt) -> Option<Failure> {
         let failure = match attempt {
             Ok(warmed) => {
@@ -52,9 +55,10 @@ impl Summary {
     }
 
     fn count(&mut self, warmed: Warmed) {
-        match warmed.outcome.as_deref() {
-            Some("l1_hit" | "l2_hit" | "stale" | "collapsed") => self.already_cached += 1,
-            _ => self.fetched += 1,
+        if HITS.iter().any(|hit| warmed.outcome.as_deref() == Some(hit.name())) {
+            self.already_cached += 1;
+        } else {
+            self.fetched += 1;
         }
         if let Some(route) = warmed.route.filter(|_| !warmed.differs_in.is_empty()) {
             self.differs_in.entry(route).or_default().extend(warmed.differs_in);

@@ -9,9 +9,12 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cache::{Caller, Problem, Site, traffic::Place},
+    cache::{
+        Caller, Problem, Site,
+        traffic::{Habit, Place},
+    },
     origin::Body,
-    policy::{client::Peer, path},
+    policy::{client::Peer, path, route::Route},
     server::intake,
 };
 
@@ -31,6 +34,7 @@ pub struct Asked {
     pub body: Option<String>,
 }
 
+/// The request that was asked about, with what was left out filled in.
 pub struct Completed {
     pub head: Parts,
     pub caller: Caller,
@@ -44,7 +48,7 @@ pub struct Completed {
 impl Asked {
     pub(super) fn complete(&self, site: &Site) -> Result<Completed, Problem> {
         let (uri, url_host) = split(&self.url)?;
-        let mut headers = self.given_headers()?;
+        let mut headers = parse_headers(&self.headers)?;
         let named_host = headers.get(HOST).cloned().or(url_host);
 
         let normal = path::normal(uri.path());
@@ -68,17 +72,12 @@ impl Asked {
         *request.headers_mut() = headers;
         let mut head = request.into_parts().0;
         intake::admit(&mut head, false)?;
-        // Most requests have a value of their own in a header that splits the route.
-        let splits = site.cache.traffic.splits(&route).into_iter();
-        let splitting = splits.filter(|split| matches!(split.place, Place::Header | Place::Vary));
-        let unusual = habit.iter().flat_map(|habit| habit.differences(&route, &head.headers));
-        let differs_in = unusual.chain(splitting.map(|split| split.name)).collect();
         let peer = Peer { ip: Ipv4Addr::LOCALHOST.into(), tls: site.config.server.tls.is_some() };
         Ok(Completed {
             caller: Caller { peer, arrived: Instant::now() },
             is_usual: usual.is_some(),
             is_a_guess,
-            differs_in,
+            differs_in: differences(site, &route, habit.as_ref(), &head),
             head,
         })
     }
@@ -86,24 +85,6 @@ impl Asked {
     fn parsed_method(&self) -> Result<Method, Problem> {
         let name = self.method.as_deref().unwrap_or("GET").trim().to_ascii_uppercase();
         name.parse().map_err(|_| Problem::bad_request("the method is malformed"))
-    }
-
-    /// An error never repeats a line, which may hold a credential.
-    pub fn given_headers(&self) -> Result<HeaderMap, Problem> {
-        if self.headers.len() > MAX_HEADERS {
-            return Err(Problem::bad_request(format!("give at most {MAX_HEADERS} headers")));
-        }
-        let parse = |line: &str| -> Option<(HeaderName, HeaderValue)> {
-            let (name, value) = line.split_once(':')?;
-            Some((
-                name.trim().parse().ok()?,
-                HeaderValue::from_bytes(value.trim().as_bytes()).ok()?,
-            ))
-        };
-        let fault = |number| format!("header {number} is malformed: write it as \"Name: value\"");
-        (self.headers.iter().zip(1..))
-            .map(|(line, number)| parse(line).ok_or_else(|| Problem::bad_request(fault(number))))
-            .collect()
     }
 }
 
@@ -122,6 +103,36 @@ impl Completed {
             })
         }
     }
+}
+
+/// An error never repeats a line, which may hold a credential.
+pub fn parse_headers(lines: &[String]) -> Result<HeaderMap, Problem> {
+    if lines.len() > MAX_HEADERS {
+        return Err(Problem::bad_request(format!("give at most {MAX_HEADERS} headers")));
+    }
+    let parse = |line: &str| -> Option<(HeaderName, HeaderValue)> {
+        let (name, value) = line.split_once(':')?;
+        Some((name.trim().parse().ok()?, HeaderValue::from_bytes(value.trim().as_bytes()).ok()?))
+    };
+    let fault = |number| {
+        Problem::bad_request(format!("header {number} is malformed: write it as \"Name: value\""))
+    };
+    lines.iter().zip(1..).map(|(line, number)| parse(line).ok_or_else(|| fault(number))).collect()
+}
+
+/// The headers by which most of the route's clients would get another entry than this request.
+fn differences(
+    site: &Site,
+    route: &Route,
+    habit: Option<&Habit>,
+    head: &Parts,
+) -> BTreeSet<String> {
+    let mut names = habit.map(|habit| habit.differences(route, head)).unwrap_or_default();
+    // Most requests have a value of their own in a header that splits the route.
+    let splits = site.cache.traffic.splits(route).into_iter();
+    let splits = splits.filter(|split| matches!(split.place, Place::Header | Place::Vary));
+    names.extend(splits.map(|split| split.name));
+    names
 }
 
 /// The target that a client would send for a URL, and the Host if the URL has one.

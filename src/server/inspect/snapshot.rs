@@ -10,7 +10,7 @@ use crate::{
         Site,
         traffic::{HotKey, LargeEntry, Split},
     },
-    telemetry::Catalogue,
+    telemetry::{Catalogue, hits::Counts},
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -26,10 +26,10 @@ pub struct Snapshot {
 /// Counts since the sidecar started.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RouteCounts {
-    pub outcomes: BTreeMap<String, u64>,
-    pub reasons: BTreeMap<String, u64>,
+    pub outcomes: Counts,
+    pub reasons: Counts,
     /// In shadow mode, the outcomes that reads would have had.
-    pub would: BTreeMap<String, u64>,
+    pub would: Counts,
     /// Each bucket's upper bound in seconds, and the requests that took no longer.
     pub latency: Vec<(f64, u64)>,
     pub splits: Vec<Split>,
@@ -72,25 +72,24 @@ impl Snapshot {
             return;
         };
         let count = |by: &str| label(by).map(|name| (name, value as u64));
+        let route = self.routes.entry(route);
         match name {
-            "seawall_requests_total" => {
-                self.routes.entry(route).or_default().outcomes.extend(count("outcome"))
-            }
-            "seawall_shadow_requests_total" => {
-                self.routes.entry(route).or_default().would.extend(count("outcome"))
-            }
-            "seawall_reasons_total" => {
-                self.routes.entry(route).or_default().reasons.extend(count("reason"))
-            }
-            "seawall_request_duration_seconds" => {
-                let buckets = metric.get_histogram().get_bucket();
-                let latency = &mut self.routes.entry(route).or_default().latency;
-                latency.resize(buckets.len(), (0.0, 0));
-                for (sum, bucket) in latency.iter_mut().zip(buckets) {
-                    *sum = (bucket.upper_bound(), sum.1 + bucket.cumulative_count());
-                }
-            }
+            "seawall_requests_total" => route.or_default().outcomes.extend(count("outcome")),
+            "seawall_shadow_requests_total" => route.or_default().would.extend(count("outcome")),
+            "seawall_reasons_total" => route.or_default().reasons.extend(count("reason")),
+            "seawall_request_duration_seconds" => route.or_default().add_latency(metric),
             _ => {}
+        }
+    }
+}
+
+impl RouteCounts {
+    /// A route has several histograms, which are summed.
+    fn add_latency(&mut self, histogram: &Metric) {
+        let buckets = histogram.get_histogram().get_bucket();
+        self.latency.resize(buckets.len(), (0.0, 0));
+        for (sum, bucket) in self.latency.iter_mut().zip(buckets) {
+            *sum = (bucket.upper_bound(), sum.1 + bucket.cumulative_count());
         }
     }
 }
