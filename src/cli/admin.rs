@@ -12,7 +12,7 @@ use http::{
     Method, Request, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE, HOST},
 };
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -21,16 +21,16 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 
 use super::output::one_line;
-use crate::{
-    config::{Config, Overrides, server::Admin},
-    origin::Body,
-};
+use crate::config::{Config, Overrides};
+
+type Body = Full<Bytes>;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// For calls that wait for the origin, which the sidecar's own time-outs end.
 const PATIENT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Admin port")]
 pub struct AdminPort {
     /// The sidecar's admin address [default: from --config, else SEAWALL_ADMIN_LISTEN, else 127.0.0.1:9901].
     #[arg(long, value_name = "HOST:PORT")]
@@ -54,7 +54,7 @@ pub struct AdminClient {
 #[derive(Debug, thiserror::Error)]
 #[error("{address} answered {status}: {detail}")]
 pub struct Refusal {
-    pub address: String,
+    address: String,
     pub status: StatusCode,
     pub detail: String,
 }
@@ -64,7 +64,7 @@ impl AdminPort {
         // Any origin will do: the file may leave it to the sidecar's command line.
         let overrides =
             Overrides { origin: Some("http://localhost".into()), ..Overrides::default() };
-        let admin: Admin = Config::load(self.config.as_deref(), &overrides)?.admin;
+        let admin = Config::load(self.config.as_deref(), &overrides)?.admin;
         let named = self
             .admin
             .map(|address| address.trim_start_matches("http://").trim_end_matches('/').to_owned());
@@ -77,12 +77,12 @@ impl AdminPort {
     }
 
     pub async fn ready(self) -> anyhow::Result<()> {
-        self.client()?.call(Method::GET, "/readyz", None).await.map(drop)
+        self.client()?.call(Method::GET, "/readyz", Vec::new()).await.map(drop)
     }
 }
 
 /// A port that listens on all addresses is reached on loopback.
-pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {
             Ipv4Addr::LOCALHOST.into()
@@ -99,7 +99,11 @@ impl AdminClient {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.parse(&self.call(Method::GET, path, None).await?)
+        self.parse(&self.call(Method::GET, path, Vec::new()).await?)
+    }
+
+    pub async fn delete<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.parse(&self.call(Method::DELETE, path, Vec::new()).await?)
     }
 
     pub async fn post<T: DeserializeOwned>(
@@ -107,16 +111,11 @@ impl AdminClient {
         path: &str,
         json: &impl Serialize,
     ) -> anyhow::Result<T> {
-        self.parse(&self.call(Method::POST, path, Some(serde_json::to_value(json)?)).await?)
+        self.parse(&self.call(Method::POST, path, serde_json::to_vec(json)?).await?)
     }
 
     /// The body of a 2xx answer.
-    pub async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        json: Option<Value>,
-    ) -> anyhow::Result<Bytes> {
+    async fn call(&self, method: Method, path: &str, json: Vec<u8>) -> anyhow::Result<Bytes> {
         let mut request = Request::builder()
             .method(method)
             .uri(path)
@@ -125,15 +124,7 @@ impl AdminClient {
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
-        let request =
-            request.body(Body::held(json.map(|json| json.to_string()).unwrap_or_default()))?;
-        let exchange = async {
-            let mut sender = self.connection().await?;
-            let (head, body) = sender.send_request(request).await?.into_parts();
-            let body = body.collect().await?.to_bytes();
-            self.idle.lock().push(sender);
-            anyhow::Ok((head.status, body))
-        };
+        let exchange = self.exchange(request.body(json.into())?);
         let answered = async { tokio::time::timeout(self.timeout, exchange).await? }.await;
         let (status, body) =
             answered.with_context(|| format!("can't reach the admin port at {}", self.address))?;
@@ -146,6 +137,15 @@ impl AdminClient {
         Ok(body)
     }
 
+    async fn exchange(&self, request: Request<Body>) -> anyhow::Result<(StatusCode, Bytes)> {
+        let mut sender = self.connection().await?;
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = body.collect().await?.to_bytes();
+        self.idle.lock().push(sender);
+        Ok((head.status, body))
+    }
+
+    /// Connections are kept, or a long `warm` would run out of ports.
     async fn connection(&self) -> anyhow::Result<SendRequest<Body>> {
         let idle = self.idle.lock().pop();
         if let Some(mut sender) = idle

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use serde::Serialize;
 
-use super::print;
+use super::output::print;
 use crate::{
     changes::{self, Fault},
     config::{Config, Overrides, units::FOREVER},
@@ -42,9 +42,10 @@ impl Check {
 
         let feed = config.changes.as_ref().filter(|_| !self.offline);
         if let Some(feed) = feed {
-            self.report(&changes::audit(feed).await)?;
+            self.fail_on(&changes::audit(feed).await)?;
         }
 
+        // The health paths that the catch-all leaves out are routes too, under its label.
         let named = config.routes.all().iter().filter(|route| route.label == route.path);
         let routes: Vec<_> = named
             .map(|route| Summary { path: route.path.clone(), caching: caching(route) })
@@ -60,21 +61,13 @@ impl Check {
         if let Some(feed) = feed {
             print(format!("The binlog at {:?} can be followed.", feed.server))?;
         }
-        let width = routes
-            .iter()
-            .map(|route| route.path.len())
-            .chain(internal.iter().map(String::len))
-            .max()
-            .unwrap_or(0);
-        routes.iter().try_for_each(|Summary { path, caching }| {
-            print(format!("  {path:width$}  {caching}"))
-        })?;
-        internal
-            .iter()
-            .try_for_each(|path| print(format!("  {path:width$}  internal: clients get 404")))
+        let mut rows: Vec<_> = routes.iter().map(|it| (&it.path, it.caching.as_str())).collect();
+        rows.extend(internal.iter().map(|path| (path, "internal: clients get 404")));
+        let width = rows.iter().map(|(path, _)| path.len()).max().unwrap_or(0);
+        rows.iter().try_for_each(|(path, what)| print(format!("  {path:width$}  {what}")))
     }
 
-    fn report(&self, faults: &[Fault]) -> anyhow::Result<()> {
+    fn fail_on(&self, faults: &[Fault]) -> anyhow::Result<()> {
         if faults.is_empty() {
             return Ok(());
         }

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-use self::output::{complain, print, print_json};
+use self::output::{complain, print_json, print_own};
 
 /// A caching sidecar for HTTP APIs.
 #[derive(Parser)]
@@ -57,13 +57,13 @@ pub fn main() -> ExitCode {
         Command::Schema => print_json(&schema::schema()),
         Command::Completions { shell } => completions(shell),
     };
-    result.map_or_else(
-        |error| {
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
             complain(format!("error: {error:#}"));
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
@@ -73,5 +73,5 @@ fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result
 fn completions(shell: Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "seawall", &mut script);
-    output::print_own(String::from_utf8(script)?.trim_end())
+    print_own(String::from_utf8(script)?.trim_end())
 }

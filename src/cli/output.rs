@@ -57,3 +57,13 @@ pub fn size(bytes: u64) -> String {
 pub fn percent(share: Option<f64>) -> String {
     share.map_or("-".into(), |share| format!("{:.1}%", share * 100.0))
 }
+
+pub fn time(seconds: f64) -> String {
+    let (number, unit) = match seconds {
+        0.0 => (0.0, "s"),
+        ..0.001 => (seconds * 1e6, "µs"),
+        0.001..1.0 => (seconds * 1e3, "ms"),
+        _ => (seconds, "s"),
+    };
+    format!("{}{unit}", if number < 10.0 { (number * 10.0).round() / 10.0 } else { number.round() })
+}

@@ -1,10 +1,12 @@
 //! `seawall purge`.
 
-use http::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{admin::AdminPort, print};
+use super::{
+    admin::AdminPort,
+    output::{one_line, print},
+};
 use crate::server;
 
 const PURGING: [&str; 6] = ["paths", "prefixes", "tags", "all", "soft", "at"];
@@ -47,16 +49,17 @@ impl Purge {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { paths, prefixes, tags, all, soft, at, list, cancel, json, admin } = self;
         let client = admin.client()?;
-        let answer = if list {
-            client.call(Method::GET, "/v1/purges", None).await?
+        let answer: Value = if list {
+            client.get("/v1/purges").await?
         } else if let Some(id) = cancel {
-            let path = format!("/v1/purges/{}", utf8_percent_encode(&id, NON_ALPHANUMERIC));
-            client.call(Method::DELETE, &path, None).await?
+            client
+                .delete(&format!("/v1/purges/{}", utf8_percent_encode(&id, NON_ALPHANUMERIC)))
+                .await?
         } else {
-            let purge = server::Purge { paths, prefixes, tags, all, soft, at };
-            client.call(Method::POST, "/v1/purge", Some(serde_json::to_value(purge)?)).await?
+            client
+                .post("/v1/purge", &server::Purge { paths, prefixes, tags, all, soft, at })
+                .await?
         };
-        let answer: Value = serde_json::from_slice(&answer)?;
         match answer["purges"].as_array() {
             _ if json => print(answer),
             Some(purges) if purges.is_empty() => print("No purge is waiting."),
@@ -94,5 +97,5 @@ fn line(purge: &Value) -> String {
 }
 
 fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().replace(char::is_control, " ")
+    one_line(value.as_str().unwrap_or_default())
 }

@@ -79,6 +79,7 @@ async fn watch(admin: &AdminClient, terminal: &Term, first: Snapshot) -> anyhow:
         let width = Some(usize::from(width).saturating_sub(1));
         let screen = Screen { title, width, height: Some(height.into()) };
         let lines = screen.lines(&Figures::of(&latest.1, since));
+        // Draws over the last screen from its top, and erases what is left of each line and below.
         terminal.write_str(&format!("\x1b[H{}\x1b[J", lines.join("\x1b[K\n")))?;
 
         tokio::time::sleep(PACE).await;

@@ -3,15 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
-use strum::IntoEnumIterator;
 
 use crate::{
     cache::traffic::{HotKey, LargeEntry, Split},
-    policy::outcome::Outcome,
     server::inspect::{RouteCounts, Snapshot},
+    telemetry::hits::{Counts, hit_rate},
 };
-
-type Counts = BTreeMap<String, u64>;
 
 #[derive(Serialize)]
 pub struct Figures<'a> {
@@ -68,13 +65,9 @@ impl<'a> RouteFigures<'a> {
         let outcomes = gained(&now.outcomes, &before.outcomes);
         let reasons = gained(&now.reasons, &before.reasons);
         let requests = outcomes.values().sum();
-        let earlier = before.latency.iter().map(|(_, count)| *count).chain(std::iter::repeat(0));
         let percentile = |share: f64| {
             let rank = (requests as f64 * share).ceil() as u64;
-            let mut buckets = now.latency.iter().zip(earlier.clone());
-            let reached = buckets.find(|((_, count), old)| count.saturating_sub(*old) >= rank);
-            let bucket = reached.map(|(bucket, _)| bucket).or(now.latency.last());
-            bucket.filter(|_| requests > 0).map(|(bound, _)| *bound)
+            latency_at(rank, now, before).filter(|_| requests > 0)
         };
         Self {
             route,
@@ -91,6 +84,14 @@ impl<'a> RouteFigures<'a> {
     }
 }
 
+/// The upper bound of the bucket that holds the `rank`th quickest of the requests since `before`.
+fn latency_at(rank: u64, now: &RouteCounts, before: &RouteCounts) -> Option<f64> {
+    let earlier = before.latency.iter().map(|(_, count)| *count).chain(std::iter::repeat(0));
+    let mut buckets = now.latency.iter().zip(earlier);
+    let reached = buckets.find(|((_, count), old)| count.saturating_sub(*old) >= rank);
+    reached.map(|(bucket, _)| bucket).or(now.latency.last()).map(|(bound, _)| *bound)
+}
+
 pub fn requests(snapshot: &Snapshot) -> u64 {
     snapshot.routes.values().flat_map(|route| route.outcomes.values()).sum()
 }
@@ -100,14 +101,6 @@ fn gained(now: &Counts, before: &Counts) -> Counts {
         (name.clone(), count.saturating_sub(before.get(name).copied().unwrap_or(0)))
     };
     now.iter().map(gain).filter(|(_, gain)| *gain > 0).collect()
-}
-
-/// The first four outcomes over the first six.
-fn hit_rate(outcomes: &Counts) -> Option<f64> {
-    let first = |count| -> u64 {
-        Outcome::iter().take(count).filter_map(|outcome| outcomes.get(outcome.name())).sum()
-    };
-    (first(6) > 0).then(|| first(4) as f64 / first(6) as f64)
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! The state of the sidecar as a whole, in a line for each part.
 
 use super::figures::Figures;
-use crate::cli::output::size;
+use crate::cli::output::{size, time};
 
 /// Each part's name and its facts, the most urgent first.
 pub fn parts(figures: &Figures) -> Vec<(&'static str, Vec<String>)> {
+    // A name matches all its series, or just one if it is given with its labels.
     let values = |name: &str| {
         let wanted = format!("seawall_{name}");
         let is_wanted =
@@ -62,16 +63,6 @@ pub fn parts(figures: &Figures) -> Vec<(&'static str, Vec<String>)> {
         parts.push(("Purges", vec![counted("scheduled_purges", "scheduled")]));
     }
     parts
-}
-
-pub fn time(seconds: f64) -> String {
-    let (number, unit) = match seconds {
-        0.0 => (0.0, "s"),
-        ..0.001 => (seconds * 1e6, "µs"),
-        0.001..1.0 => (seconds * 1e3, "ms"),
-        _ => (seconds, "s"),
-    };
-    format!("{}{unit}", if number < 10.0 { (number * 10.0).round() / 10.0 } else { number.round() })
 }
 
 #[cfg(test)]

@@ -4,9 +4,9 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 
 use super::{
     figures::{Figures, RouteFigures},
-    health::{self, time},
+    health,
 };
-use crate::cli::output::{one_line, percent, size};
+use crate::cli::output::{one_line, percent, size, time};
 
 /// Columns are dropped before routes' names are cut shorter than this.
 const LEAST_NAME: usize = 18;
@@ -94,6 +94,7 @@ impl Screen {
             width.saturating_sub(columns.iter().map(|column| column.width() + GAP.len()).sum())
         };
         while columns.len() > 2 && left(&columns) < names.width().min(LEAST_NAME) {
+            // P50, then P99, then the reason. The requests and the hits stay.
             columns.remove(2);
         }
         let room = left(&columns).max("ROUTE".len());
@@ -142,6 +143,7 @@ fn list(
 /// Takes rows from the longest section, and then the last sections. The routes come first, and go last.
 fn shorten(sections: &mut Vec<Vec<String>>, height: usize) {
     while sections.iter().map(|rows| rows.len() + 1).sum::<usize>() > height {
+        // Another section's spare rows count threefold, so that the routes keep most of the room.
         let spare = |(index, rows): (usize, &Vec<String>)| match index {
             0 if sections.len() > 1 => rows.len().saturating_sub(1 + LEAST_ROUTES),
             _ => rows.len().saturating_sub(2) * 3,

@@ -76,7 +76,7 @@ async fn a_purge_can_be_listed_and_cancelled_on_any_sidecar() {
     let at = "2099-01-31T09:00:00+01:00";
     let made = fleet[0].cli(&["purge", "--tag", "a\x1b[2J", "--soft", "--at", at, "--json"]).await;
     let id = made.succeeds().json()["id"].as_str().unwrap().to_owned();
-    let line = format!("{id}  2099-01-31T08:00:00Z  --tag a [2J --soft");
+    let line = format!(r"{id}  2099-01-31T08:00:00Z  --tag a\u001b[2J --soft");
     fleet[1].cli(&["purge", "--list"]).await.succeeds().says(&line);
     fleet[1].cli(&["purge", "--cancel", &id]).await.succeeds().says("cancelled");
     fleet[0].cli(&["purge", "--cancel", &id]).await.fails().says("no purge with this id");

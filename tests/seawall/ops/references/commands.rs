@@ -12,14 +12,23 @@ async fn commands() -> Vec<(String, String)> {
 
 #[tokio::test]
 async fn the_page_has_the_help_of_every_command() {
-    let mut generated = "\n## Options\n".to_owned();
+    let (mut generated, mut shared) = ("\n## Options\n".to_owned(), String::new());
     for (name, about) in commands().await {
         let ran = seawall(&[&name, "-h"]).await;
         let (_, usage) = ran.succeeds().stdout.split_once("Usage: ").unwrap();
         // An unset variable is shown as [env: NAME=].
         let usage = usage.replace("=]", "]");
-        generated += &format!("\n### seawall {name}\n\n{about}.\n\n```text\n{usage}```\n");
+        let (own, admin_port) = usage.split_once("\nAdmin port:\n").unwrap_or((&usage, ""));
+        if !admin_port.is_empty() {
+            shared = admin_port.to_owned();
+        }
+        let own: Vec<_> = own.lines().filter(|line| !line.contains("-h, --help")).collect();
+        let own = own.join("\n");
+        let own = own.trim_end_matches("Options:").trim_end();
+        generated += &format!("\n### seawall {name}\n\n{about}.\n\n```text\n{own}\n```\n");
     }
+    generated +=
+        &format!("\n### For the commands that call the admin port\n\n```text\n{shared}```\n");
     page_ends_with("docs/commands.md", &generated);
 }
 
