@@ -3,6 +3,7 @@
 //! `REGENERATE=1 cargo test references` rewrites them.
 
 mod admin_api;
+mod caching;
 mod commands;
 mod configuration;
 mod metrics;

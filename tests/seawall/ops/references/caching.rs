@@ -1,0 +1,49 @@
+use std::collections::BTreeSet;
+
+use hyper::header::HeaderName;
+use seawall::{
+    config::Config,
+    policy::{
+        credentials,
+        headers::{self, Role},
+        route::Route,
+    },
+};
+
+use super::read;
+
+/// The names in backticks from `start` to the end of the next line that has any.
+fn listed(start: &str) -> BTreeSet<String> {
+    let page = read("docs/caching.md");
+    let (_, rest) = page.split_once(start).unwrap_or_else(|| panic!("the page lacks {start:?}"));
+    let line = rest.lines().find(|line| line.contains('`')).unwrap();
+    line.split('`').skip(1).step_by(2).map(String::from).collect()
+}
+
+#[test]
+fn the_page_lists_the_neutral_headers() {
+    // Host and the headers that frame a message have a fixed role, and are no matter of choice.
+    let is_neutral = |name: &String| {
+        let role = name.parse::<HeaderName>().map(|name| headers::role(&Route::default(), &name));
+        role.ok() == Some(Role::Neutral) && headers::fixed_role(name).is_none()
+    };
+    // The code has a `match` and no list, so a name that the page lacks is sought among its strings.
+    let source = read("src/policy/headers.rs");
+    let listed = listed("and aren't keyed.");
+    let names = source.split('"').map(String::from).chain(listed.clone());
+    assert_eq!(listed, names.filter(is_neutral).collect());
+}
+
+#[test]
+fn the_page_lists_the_cookies_that_are_no_credentials() {
+    let names = credentials::NEUTRAL_COOKIES.iter().map(ToString::to_string);
+    assert_eq!(listed("are left out of a fill:"), names.collect());
+}
+
+#[test]
+fn the_page_lists_the_paths_that_the_catch_all_leaves_out() {
+    let routes = Config::from_toml("origin.url = 'http://127.0.0.1:3000'").unwrap().routes;
+    let passed = routes.all().iter().filter(|route| !route.cache);
+    let passed = passed.map(|route| route.path.replace("/{*rest}", ""));
+    assert_eq!(listed("and all below them:"), passed.collect());
+}
