@@ -8,12 +8,11 @@ use std::{sync::Arc, time::Instant};
 use http::{Method, request::Parts};
 
 pub use self::report::{Explanation, Held, KeyParts};
-use super::{Caller, Entry, Site, Target, fill::unshared_mark};
+use super::{Caller, Entry, Site, Target, fill::unshared_mark, way::Way};
 use crate::{
     guard::filter::Verdict,
     policy::{
         credentials,
-        graphql::{self, Posted},
         key::{Audience, Key, Keyed},
         lifetime::Freshness,
         outcome::{Outcome, Reason},
@@ -62,26 +61,24 @@ impl Site {
 }
 
 impl Inquiry<'_, '_> {
-    /// Follows `Site::answer`, step by step.
+    /// Takes the steps of `Site::answer`.
     async fn forecast(&mut self) -> Forecast {
         if let Some(reason) = self.refusal() {
             return (Outcome::Refused, Some(reason));
         }
-        let forecast = match self.bypass() {
-            Some(reason @ (Reason::Write | Reason::Method)) => {
-                return (Outcome::Bypass, Some(reason));
-            }
-            Some(reason) => (Outcome::Bypass, Some(reason)),
-            None => self.read().await,
+        let forecast = match self.site.way_of_whole(self.target, self.head, self.body) {
+            Way::Write => return (Outcome::Bypass, Some(Reason::Write)),
+            Way::Pass(reason) => return (Outcome::Bypass, Some(reason)),
+            Way::Bypass(reason) => (Outcome::Bypass, Some(reason)),
+            Way::Read { .. } => self.read().await,
         };
-        match forecast {
-            (Outcome::L1Hit, _) => forecast,
-            (Outcome::Stale, _) if self.entry.as_ref().is_some_and(|held| held.tier == "l1") => {
-                forecast
-            }
-            _ if self.is_ruled_out() => (Outcome::Refused, Some(Reason::Filter)),
-            _ => forecast,
+        // What L1 can serve is served before the filter is asked.
+        let l1_serves = matches!(forecast.0, Outcome::L1Hit | Outcome::Stale)
+            && self.entry.as_ref().is_some_and(|held| held.tier == "l1");
+        if !l1_serves && self.is_ruled_out() {
+            return (Outcome::Refused, Some(Reason::Filter));
         }
+        forecast
     }
 
     fn unless_shadowed(&mut self, (outcome, reason): Forecast) -> Forecast {
@@ -114,22 +111,6 @@ impl Inquiry<'_, '_> {
                 .push(format!("The `limit` of {} applies, and was not checked.", route.label));
         }
         None
-    }
-
-    fn bypass(&self) -> Option<Reason> {
-        let (method, cached) = (&self.head.method, &self.target.endpoint.route.cache_methods);
-        let reads = matches!(*method, Method::GET | Method::HEAD);
-        let is_listed = cached.contains(if reads { &Method::GET } else { method });
-        let writes = match is_listed {
-            true => !reads && graphql::classify(self.head, self.body) == Posted::Write,
-            false => !method.is_safe(),
-        };
-        let is_page = reads && self.target.endpoint.route.page.is_some();
-        (writes.then_some(Reason::Write))
-            .or(is_page.then_some(Reason::Composed))
-            .or_else(|| self.site.bypass_reason(self.target, self.head))
-            .or((!is_listed).then_some(Reason::Method))
-            .or((reads && !self.body.is_empty()).then_some(Reason::RequestBody))
     }
 
     async fn read(&mut self) -> Forecast {

@@ -57,8 +57,17 @@ impl Site {
         Box::pin(endpoint.pass(request, reason, admitted)).await
     }
 
+    /// For a request whose whole body is at hand.
+    pub(super) fn way_of_whole(&self, target: &Target, head: &Parts, body: &[u8]) -> Way {
+        match self.way_of(target, head, !body.is_empty()) {
+            Some(way) => way,
+            None if body.len() > MAX_KEYED_BODY => Way::Write,
+            None => self.way_of_query(target, head, body),
+        }
+    }
+
     /// None if the body decides, as it does for a POST that the route lists in `cache_methods`.
-    pub(super) fn way_of(&self, target: &Target, head: &Parts, has_body: bool) -> Option<Way> {
+    fn way_of(&self, target: &Target, head: &Parts, has_body: bool) -> Option<Way> {
         let caches = |method| target.endpoint.route.cache_methods.contains(method);
         let bypass = || self.bypass_reason(target, head);
         Some(match &head.method {
@@ -75,7 +84,7 @@ impl Site {
     }
 
     /// For a request whose body decides.
-    pub(super) fn way_of_query(&self, target: &Target, head: &Parts, body: &[u8]) -> Way {
+    fn way_of_query(&self, target: &Target, head: &Parts, body: &[u8]) -> Way {
         match (graphql::classify(head, body), self.bypass_reason(target, head)) {
             (Posted::Write, _) => Way::Write,
             (_, Some(reason)) => Way::Bypass(reason),

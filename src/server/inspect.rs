@@ -16,10 +16,7 @@ pub use self::{
 use super::{State, admin::Reply, problem};
 use crate::{
     cache::{Inbound, Problem, Site, traffic::Rehearsal},
-    policy::{
-        outcome::{Outcome, Reason},
-        path,
-    },
+    policy::{outcome::Outcome, path},
 };
 
 /// What became of one request to warm.
@@ -60,8 +57,7 @@ pub async fn warm(site: &Arc<Site>, asked: Asked) -> Reply {
     let route = target.index.map(|_| target.endpoint.route.label.clone());
     let mut warmed = Warmed { route, differs_in: request.differs_in, ..Warmed::default() };
 
-    let composed = target.endpoint.route.page.as_ref().map(|_| Reason::Composed);
-    let reason = match composed.or_else(|| site.bypass_reason(&target, &request.head)) {
+    let reason = match site.bypass_reason(&target, &request.head) {
         // Nothing would be stored, so the origin is spared.
         Some(reason) => {
             warmed.outcome = Some(Outcome::Bypass.to_string());

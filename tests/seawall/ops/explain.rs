@@ -92,6 +92,8 @@ async fn it_foretells_what_each_kind_of_request_gets() {
     fleet[0].get("/open/private").await;
     let (ann, bob) = (&["authorization: ann"][..], &["authorization: bob"][..]);
     let json = &["content-type: application/json"][..];
+    let too_long =
+        json!({ "query": "{ a }", "variables": { "b": "b".repeat(256 << 10) } }).to_string();
     for (request, headers, body, expected) in [
         ("GET /shops/1?b=2&a=1", &[][..], "", "miss"),
         ("HEAD /shops/1?a=1&b=2", &["referer: x"], "", "l1_hit"),
@@ -106,6 +108,7 @@ async fn it_foretells_what_each_kind_of_request_gets() {
         ("GET /shops/9", ann, "", "refused filter"),
         ("PUT /shops/1", &[], "new", "bypass write"),
         ("GET /shops/1?a=1&b=2", &[], "", "miss"),
+        ("POST /graphql", json, &too_long, "bypass write"),
         ("GET /Internal/ids", &[], "", "refused internal"),
         ("GET /elsewhere", &[], "", "bypass no_route"),
         ("GET /off", &[], "", "bypass cache_off"),
