@@ -100,7 +100,7 @@ impl Origin {
         upload::hold_if_small(&mut request).await.inspect_err(count)?;
         hop::prepare_request(&mut request);
         self.set_host(&mut request);
-        let upgrades = request.headers().contains_key(UPGRADE);
+        let need = need_of(&request);
 
         let permits = match request.body() {
             Body::Held(_) => None,
@@ -110,11 +110,13 @@ impl Origin {
 
         let mut call = lane.begin();
         let mut answer = match permits {
-            None => self.send_held(request, call.began, lane.timeout()).await,
-            Some(permits) => Box::pin(self.send_streaming(request, permits, lane.timeout())).await,
+            None => self.send_held(request, need, call.began, lane.timeout()).await,
+            Some(permits) => {
+                Box::pin(self.send_streaming(request, need, permits, lane.timeout())).await
+            }
         };
         if let Ok(response) = &mut answer
-            && let Err(garbled) = hop::accept_response(response, upgrades)
+            && let Err(garbled) = hop::accept_response(response, need == Need::Upgrade)
         {
             answer = Err(garbled);
         }
@@ -148,24 +150,27 @@ impl Origin {
     async fn send_held(
         &self,
         mut request: Request<Body>,
+        need: Need,
         now: Instant,
         patience: Duration,
     ) -> Answer {
         request.headers_mut().remove(EXPECT);
         let connected = AtomicBool::new(false);
-        let answer = timeout_at((now + patience).into(), self.deliver(request, now, &connected));
+        let answer =
+            timeout_at((now + patience).into(), self.deliver(request, need, now, &connected));
         answer.await.unwrap_or_else(|_| Err(blame(OriginError::Timeout, &connected)))
     }
 
     async fn send_streaming(
         &self,
         mut request: Request<Body>,
+        need: Need,
         permits: UploadPermits<'_>,
         patience: Duration,
     ) -> Answer {
         let mut progress = Progress::track(&mut request);
         let connected = AtomicBool::new(false);
-        let mut answer = pin!(self.deliver(request, Instant::now(), &connected));
+        let mut answer = pin!(self.deliver(request, need, Instant::now(), &connected));
         let overdue = async {
             progress.sent(patience).await?;
             drop(permits);
@@ -185,10 +190,10 @@ impl Origin {
     async fn deliver(
         &self,
         mut request: Request<Body>,
+        mut need: Need,
         now: Instant,
         connected: &AtomicBool,
     ) -> Answer {
-        let mut need = need_of(&request);
         loop {
             let pooled = self.pool.reuse(need, now);
             let is_pooled = pooled.is_some();

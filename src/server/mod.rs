@@ -12,6 +12,7 @@ mod page;
 mod problem;
 mod public;
 mod purge;
+mod record;
 mod status;
 pub mod tls;
 mod wire;

@@ -1,18 +1,20 @@
 //! Seawall's own answers. Every error becomes a response here (RFC 9457).
 
-use std::borrow::Cow;
-
 use http::{
-    HeaderMap, HeaderValue, Response, StatusCode,
+    HeaderMap, HeaderValue, Method, Response, StatusCode,
     header::{
         ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_ORIGIN,
-        ACCESS_CONTROL_EXPOSE_HEADERS, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, VARY,
-        WWW_AUTHENTICATE,
+        ACCESS_CONTROL_EXPOSE_HEADERS, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER,
+        VARY, WWW_AUTHENTICATE,
     },
 };
+use hyper::body::Body as _;
 use serde::Serialize;
 
-use crate::{cache::Problem, origin::Body};
+use crate::{
+    cache::{Answer, Problem},
+    origin::Body,
+};
 
 pub fn own_response(
     status: StatusCode,
@@ -35,7 +37,7 @@ pub fn render(problem: &Problem) -> Response<Body> {
     struct Document<'a> {
         title: &'a str,
         status: u16,
-        detail: &'a Cow<'a, str>,
+        detail: &'a str,
     }
     let Problem { status, detail, retry_after, .. } = problem;
     let document = Document {
@@ -57,6 +59,22 @@ pub fn render(problem: &Problem) -> Response<Body> {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     response
+}
+
+/// A problem as the public port's answer to a request `from` some site.
+pub fn answer(
+    problem: &Problem,
+    method: &Method,
+    from: Option<HeaderValue>,
+    sites: &[String],
+) -> Answer {
+    let mut response = render(problem);
+    allow_site(response.headers_mut(), from, sites);
+    if method == Method::HEAD {
+        let length = std::mem::replace(response.body_mut(), Body::empty()).size_hint().lower();
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
+    Answer::unstored(response, problem.outcome(), problem.reason)
 }
 
 /// Lets a page of one of `sites` read the answer. "*" allows any page, without credentials.

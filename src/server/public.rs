@@ -3,21 +3,19 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use http::{
-    HeaderValue, Method, Response, StatusCode, Uri, Version,
-    header::{CONNECTION, CONTENT_LENGTH, ORIGIN},
+    HeaderValue, Response, StatusCode, Version,
+    header::{CONNECTION, ORIGIN},
 };
-use hyper::{body::Body as _, upgrade::OnUpgrade};
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use super::{State, connections::Line, intake, listener::Port, problem, status};
+use super::{
+    State, connections::Line, intake, listener::Port, page, problem, record::Record, status,
+};
 use crate::{
-    cache::{Answer, Caller, Endpoint, Inbound},
+    cache::{Answer, Inbound},
     origin::Body,
-    policy::{
-        credentials,
-        outcome::{Outcome, Reason},
-        path,
-    },
+    policy::{outcome::Reason, path},
 };
 
 #[derive(Clone)]
@@ -29,51 +27,48 @@ impl Port for Public {
     }
 
     async fn respond(&self, request: &mut Inbound, line: &Line) -> Response<Body> {
-        let (site, caller, head) = (self.0.site.load(), request.caller, &mut request.head);
+        let (site, head) = (self.0.site.load(), &mut request.head);
+        // The head may go to the origin, so what is needed afterwards is set aside.
         let (method, uri, version) = (head.method.clone(), head.uri.clone(), head.version);
+        let sites = &site.config.server.cors_origins;
+        let from = if sites.is_empty() { None } else { head.headers.get(ORIGIN).cloned() };
+        let upgrade = head.extensions.remove();
+
         let normal = path::normal(uri.path());
         let target = site.target(&normal, uri.query());
-        let mut record = Record {
-            endpoint: target.endpoint,
-            caller,
-            method: &method,
-            uri: &uri,
-            logs: site.config.log.access,
-            ending: None,
-        };
+        let logged = site.config.log.access.then_some((&method, &uri));
+        let record = Record::begin(target.endpoint, request.caller, logged);
 
-        let sites = &site.config.server.cors_origins;
-        let page = if sites.is_empty() { None } else { head.headers.get(ORIGIN).cloned() };
-        let upgrade = head.extensions.remove::<OnUpgrade>();
         let answered = match intake::admit(head, line.ambiguous.load(Relaxed)) {
             Ok(()) if let Some(parts) = &target.endpoint.route.page => {
-                let layers = &self.0.layers;
-                Box::pin(super::page::answer(&site, layers, parts, &target, request)).await
+                Box::pin(page::answer(&site, &self.0.layers, parts, &target, request)).await
             }
             Ok(()) => site.answer(&target, request).await,
             Err(problem) => Err(problem),
         };
-        let mut answer = answered.unwrap_or_else(|problem| {
-            let mut response = problem::render(&problem);
-            problem::allow_site(response.headers_mut(), page, sites);
-            if method == Method::HEAD {
-                let length =
-                    std::mem::replace(response.body_mut(), Body::empty()).size_hint().lower();
-                response.headers_mut().insert(CONTENT_LENGTH, length.into());
-            }
-            Answer::unstored(response, problem.outcome(), problem.reason)
-        });
+        let mut answer =
+            answered.unwrap_or_else(|problem| problem::answer(&problem, &method, from, sites));
         status::explain(&mut answer);
-        record.ending = Some((answer.outcome, answer.reason, answer.response.status()));
+        record.end(&answer);
+        self.hand_over(answer, version, upgrade)
+    }
+}
 
-        let mut response = answer.response;
+impl Public {
+    /// Settles what becomes of the connection after this answer.
+    fn hand_over(
+        &self,
+        Answer { mut response, reason, .. }: Answer,
+        asked_in: Version,
+        upgrade: Option<OnUpgrade>,
+    ) -> Response<Body> {
         *response.version_mut() = Version::HTTP_11;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            upgrade
-                .zip(response.extensions_mut().remove())
-                .map(|(client, origin)| tokio::spawn(tunnel(client, origin)));
-        } else if version < Version::HTTP_2
-            && (self.0.draining.load(Relaxed) || answer.reason == Some(Reason::BadRequest))
+            if let Some((client, origin)) = upgrade.zip(response.extensions_mut().remove()) {
+                tokio::spawn(tunnel(client, origin));
+            }
+        } else if asked_in < Version::HTTP_2
+            && (self.0.draining.load(Relaxed) || reason == Some(Reason::BadRequest))
         {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
@@ -85,40 +80,5 @@ async fn tunnel(client: OnUpgrade, origin: OnUpgrade) {
     if let (Ok(client), Ok(origin)) = tokio::join!(client, origin) {
         let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin))
             .await;
-    }
-}
-
-/// Counts and logs a request when it is dropped, so also if its client hangs up.
-struct Record<'a> {
-    endpoint: &'a Endpoint,
-    caller: Caller,
-    method: &'a Method,
-    uri: &'a Uri,
-    logs: bool,
-    ending: Option<(Outcome, Option<Reason>, StatusCode)>,
-}
-
-impl Drop for Record<'_> {
-    fn drop(&mut self) {
-        let (outcome, reason) = self
-            .ending
-            .map_or((Outcome::Error, Some(Reason::ClientGone)), |(outcome, reason, _)| {
-                (outcome, reason)
-            });
-        let took = self.caller.arrived.elapsed();
-        self.endpoint.meters.record(outcome, reason, took);
-        if self.logs {
-            tracing::info!(
-                peer = %self.caller.peer.ip,
-                method = %self.method,
-                url = %credentials::masked(self.uri.path_and_query().map_or("", |target| target.as_str())),
-                status = self.ending.map(|(.., status)| status.as_u16()),
-                route = self.endpoint.route.label,
-                outcome = outcome.name(),
-                reason = reason.map(Reason::name),
-                micros = took.as_micros() as u64,
-                "request"
-            );
-        }
     }
 }

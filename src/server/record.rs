@@ -1,0 +1,57 @@
+//! Counts and logs each request on the public port.
+
+use http::{Method, StatusCode, Uri};
+
+use crate::{
+    cache::{Answer, Caller, Endpoint},
+    policy::{
+        credentials,
+        outcome::{Outcome, Reason},
+    },
+};
+
+/// Takes effect when it is dropped, so also if the client hangs up.
+pub struct Record<'a> {
+    endpoint: &'a Endpoint,
+    caller: Caller,
+    /// Present if there is an access log.
+    logged: Option<(&'a Method, &'a Uri)>,
+    outcome: Outcome,
+    reason: Option<Reason>,
+    status: Option<StatusCode>,
+}
+
+impl<'a> Record<'a> {
+    pub fn begin(
+        endpoint: &'a Endpoint,
+        caller: Caller,
+        logged: Option<(&'a Method, &'a Uri)>,
+    ) -> Self {
+        let (outcome, reason) = (Outcome::Error, Some(Reason::ClientGone));
+        Self { endpoint, caller, logged, outcome, reason, status: None }
+    }
+
+    pub fn end(mut self, answer: &Answer) {
+        (self.outcome, self.reason) = (answer.outcome, answer.reason);
+        self.status = Some(answer.response.status());
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        let took = self.caller.arrived.elapsed();
+        self.endpoint.meters.record(self.outcome, self.reason, took);
+        let Some((method, uri)) = self.logged else { return };
+        tracing::info!(
+            peer = %self.caller.peer.ip,
+            method = %method,
+            url = %credentials::masked(uri.path_and_query().map_or("", |target| target.as_str())),
+            status = self.status.map(|status| status.as_u16()),
+            route = self.endpoint.route.label,
+            outcome = self.outcome.name(),
+            reason = self.reason.map(Reason::name),
+            micros = took.as_micros() as u64,
+            "request"
+        );
+    }
+}
