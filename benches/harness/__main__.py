@@ -11,9 +11,9 @@ import time
 from http.client import HTTPException
 from pathlib import Path
 
-from harness import machine, options, page, records, tables
+from harness import cargo, machine, options, page, records, tables
 from harness.discovery import find_suites
-from harness.lab import BENCHES, InvalidRun, Lab, Settings
+from harness.lab import InvalidRun, Lab, Settings
 from harness.row import Result, Row, Target
 
 
@@ -50,13 +50,10 @@ def main() -> int:
 def seawall_binary() -> Path:
     if given := os.environ.get("SEAWALL_BIN"):
         return Path(shutil.which(given) or sys.exit(f"SEAWALL_BIN: can't run {given}")).resolve()
-    if not shutil.which("cargo"):
-        sys.exit("Install Rust, or set SEAWALL_BIN to a release binary.")
-    target = BENCHES.parent / os.environ.get("CARGO_TARGET_DIR", "target")
-    build = ["cargo", "build", "--release", "--locked", "--target-dir", str(target)]
-    if subprocess.run(build, cwd=BENCHES.parent, check=False).returncode:
-        sys.exit("The release build failed.")
-    return target / "release" / "seawall"
+    try:
+        return cargo.release_build() / "seawall"
+    except InvalidRun as error:
+        sys.exit(f"Can't build Seawall: {error}. SEAWALL_BIN may name a release binary.")
 
 
 def take_cores() -> tuple[int, int]:

@@ -1,10 +1,11 @@
-"""HAProxy, nginx and Varnish, each from its file in `conf`."""
+"""HAProxy, nginx and Varnish, each from its file in `conf`, and the servers of `floor.rs`."""
 
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness import bodies, cargo
 from harness.client import get
 from harness.lab import LOOPBACK, Lab, configuration, free_port, wait_for_listener
 from harness.origins import Origin
@@ -85,6 +86,14 @@ def varnish(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> Proxy:
 
 def all_three(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> list[Proxy]:
     return [start(lab, origin, tuning) for start in (haproxy, nginx, varnish)]
+
+
+def floor(lab: Lab, mode: str) -> Proxy:
+    program, port = cargo.release_build("--example", "floor") / "examples" / "floor", free_port()
+    command = [str(program), mode, str(port), bodies.SMALL.decode()]
+    process = lab.spawn(command, lab.directory("floor"), under_test=True)
+    wait_for_listener(process, port)
+    return Proxy(f"Only {mode}", process, port)
 
 
 def _configure(file: Path, port: int, origin: Origin, tuning: Tuning, **more: object) -> None:

@@ -3,7 +3,7 @@
 import json
 from contextlib import closing
 
-from harness import seawall
+from harness import peers, seawall
 from harness.client import Client
 from harness.contest import CPU, Entrant, contest
 from harness.lab import Lab, require
@@ -63,19 +63,25 @@ def tags(lab: Lab) -> Result:
 
 @row("scale-connections", "Connections")
 def connections(lab: Lab) -> Result:
-    """1,000 keys, with every connection busy."""
+    """1,000 keys, with every connection busy. HAProxy is there for comparison."""
     origin = FastOrigin(lab)
-    sidecar = seawall.start(lab, origin, seawall.ITEMS)
+    proxies = [seawall.start(lab, origin, seawall.ITEMS), peers.haproxy(lab, origin)]
+    entrants = [
+        Entrant(
+            proxy,
+            Load(numbered("/items/", 1000), connections=count),
+            label=f"{proxy.name}, {count} connections",
+        )
+        for proxy in proxies
+        for count in (64, 640)
+    ]
+    return compare(lab, origin, *entrants)
 
-    def entrant(count: int) -> Entrant:
-        load = Load(numbered("/items/", 1000), connections=count)
-        return Entrant(sidecar, load, label=f"{count} connections")
 
-    return compare(lab, origin, entrant(64), entrant(640))
-
-
-def compare(lab: Lab, origin: FastOrigin, small: Entrant, tenfold: Entrant) -> Result:
-    standings = contest(lab, origin, [small, tenfold], lab.settings.few_rounds)
+def compare(
+    lab: Lab, origin: FastOrigin, small: Entrant, tenfold: Entrant, *others: Entrant
+) -> Result:
+    standings = contest(lab, origin, [small, tenfold, *others], lab.settings.few_rounds)
     growth = standings[tenfold.name][CPU] / standings[small.name][CPU]
     return standings.result(at_most("CPU a hit at ten times the size", growth, NEARLY_FLAT, "×"))
 

@@ -52,6 +52,19 @@ def hits(lab: Lab) -> Result:
     )
 
 
+@row("floor", "The least that a hit can cost")
+def floor(lab: Lab) -> Result:
+    """The first row's load, on two servers that have no cache and send one fixed answer
+    ([`floor.rs`](../benches/floor.rs)). One doesn't even parse the request, and the other leaves
+    that to hyper. Such servers may outrun wrk, so compare CPU a request.
+    """
+    origin = FastOrigin(lab)
+    proxies = [peers.floor(lab, "sockets"), peers.floor(lab, "hyper")]
+    proxies += [seawall.start(lab, origin, seawall.ITEMS), *peers.all_three(lab, origin)]
+    entrants = [Entrant(proxy, THOUSAND_ITEMS) for proxy in proxies]
+    return contest(lab, origin, entrants, lab.settings.rounds).result()
+
+
 @row("headers", "L1 hits with a browser's headers")
 def headers(lab: Lab) -> Result:
     """The first row's route and keys, with Chrome's 13 headers on each request."""
