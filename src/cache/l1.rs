@@ -16,8 +16,9 @@ use super::Entry;
 use crate::policy::{digest::Prehashed, key::Key};
 
 const SHORTCUTS: usize = 8192;
-/// moka counts a key's uses up to 15. Once it has, every 16th use keeps the key in favour.
-const USES_PER_COUNT: u32 = 16;
+/// moka counts a key's uses up to 15. Once it has, it needs to see few of them to keep the key in favour.
+const COUNTED_USES: u32 = 16;
+const USES_PER_REMINDER: u32 = 64;
 
 /// A thread's way to a hot entry, past moka's bookkeeping, which all threads share.
 #[derive(Clone, Default)]
@@ -65,8 +66,8 @@ impl L1 {
         let check = (key.0 >> 64) as u32;
         shortcut.uses = if shortcut.check == check { shortcut.uses.wrapping_add(1) } else { 0 };
         shortcut.check = check;
-        if shortcut.uses > USES_PER_COUNT
-            && !shortcut.uses.is_multiple_of(USES_PER_COUNT)
+        if shortcut.uses > COUNTED_USES
+            && !shortcut.uses.is_multiple_of(USES_PER_REMINDER)
             && let Some(entry) = shortcut.entry.upgrade()
             && entry.key == key
             && entry.is_in_l1.load(Relaxed)
@@ -74,7 +75,7 @@ impl L1 {
             return Some(entry);
         }
         let entry = self.entries.get(&key)?;
-        if shortcut.uses >= USES_PER_COUNT {
+        if shortcut.uses >= COUNTED_USES {
             shortcut.entry = Arc::downgrade(&entry);
         }
         Some(entry)

@@ -14,6 +14,8 @@ use crate::{
 const MOST_THREADS: usize = 4;
 /// For compression, filter lists and name lookups.
 const BLOCKING_THREADS: usize = 16;
+/// Under load, tokio's 61 asks the kernel for news while there is still plenty to do.
+const POLLS_BETWEEN_EVENTS: u32 = 255;
 /// Reading the file follows symlinks, so this also sees a Kubernetes ConfigMap being swapped.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
@@ -59,7 +61,8 @@ impl Run {
                 runtime
             }
         };
-        let runtime = runtime.max_blocking_threads(BLOCKING_THREADS).enable_all().build()?;
+        runtime.max_blocking_threads(BLOCKING_THREADS).event_interval(POLLS_BETWEEN_EVENTS);
+        let runtime = runtime.enable_all().build()?;
         let served = runtime.block_on(self.until_stopped(config, text));
         runtime.shutdown_background();
         served
