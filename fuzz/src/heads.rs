@@ -9,10 +9,11 @@ use seawall::{
         cache_control::Directives,
         coding::{self, Coding},
         conditions::{self, Selection},
-        credentials,
-        key::{self, Audience, Keyed},
+        key::{Audience, Keyed},
+        masking,
         route::Credentials,
         storing::{self, Fetched},
+        withhold::withhold,
     },
     server::framing::FramingWatch,
 };
@@ -47,7 +48,7 @@ pub fn conditions(input: &[u8]) -> Option<()> {
     coding::unmark_conditions(&mut headers);
     Coding::accepted(&headers);
     for length in [0, 1, 1000] {
-        match conditions::select(&headers, |name| headers.get(name), length) {
+        match conditions::select(&headers, &headers, length) {
             Selection::Whole => continue,
             Selection::Part(part) => assert!(part.start < part.end && part.end <= length),
             Selection::NotModified => {
@@ -65,10 +66,10 @@ pub fn conditions(input: &[u8]) -> Option<()> {
 /// What a fill sends must have the key of the request that it is sent for.
 pub fn keys(input: &[u8]) -> Option<()> {
     let asked = message::request("GET", input)?;
-    assert!(!credentials::masked(&asked.uri.to_string()).contains(char::is_control));
+    assert!(!masking::masked(&asked.uri.to_string()).contains(char::is_control));
     for route in ROUTES.all() {
         let mut sent = asked.clone();
-        key::clean(route, &mut sent);
+        withhold(route, &mut sent);
         let (before, after) = (Keyed::of(route, &asked), Keyed::of(route, &sent));
         assert_eq!(before.key(b""), after.key(b""), "{asked:?} is sent as {sent:?}");
         assert_eq!(before.audience(), after.audience());

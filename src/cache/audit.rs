@@ -15,9 +15,9 @@ use super::{Entry, fill::Fill, verify::Repairs};
 use crate::{
     fleet::{Stamp, Validity},
     policy::{
-        credentials, difference,
+        difference,
         key::{Audience, Keyed},
-        storing,
+        masking, storing,
         tag::Tag,
     },
     telemetry::{
@@ -172,7 +172,7 @@ impl Fill {
             return count(Finding::Raced);
         }
         let between_users = self.fetcher().is_some_and(|fetcher| tags.all(|tag| tag != fetcher));
-        audit.note(&route.label, credentials::masked(self.head.uri.path()), field, between_users);
+        audit.note(&route.label, masking::masked(self.head.uri.path()), field, between_users);
     }
 
     /// A tag that says whose credentials fetched an entry, on routes where that may explain a difference.

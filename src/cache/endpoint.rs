@@ -15,10 +15,11 @@ use crate::{
     policy::{
         client::Peer,
         id::Id,
-        key::{self, Audience},
+        key::Audience,
         outcome::Reason,
         params::Values,
         route::{Credentials, Route},
+        vary,
     },
     telemetry::requests::{RequestMetrics, RouteMeters},
 };
@@ -61,7 +62,7 @@ impl Endpoint {
     /// The request's variant, if the entry is another.
     pub(super) fn other_variant(&self, entry: &Entry, head: &Parts, peer: Peer) -> Option<u128> {
         let vary = entry.vary.as_ref()?;
-        let variant = key::variant(&self.route, &vary.names, &head.headers, peer.ip);
+        let variant = vary::variant(&self.route, &vary.names, &head.headers, peer.ip);
         (variant != vary.variant).then_some(variant)
     }
 

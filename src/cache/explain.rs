@@ -12,9 +12,9 @@ use super::{Caller, Entry, Site, Target, fill::unshared_mark, way::Way};
 use crate::{
     guard::filter::Verdict,
     policy::{
-        credentials,
         key::{Audience, Key, Keyed},
         lifetime::Freshness,
+        masking,
         outcome::{Outcome, Reason},
         path,
     },
@@ -46,7 +46,7 @@ impl Site {
         let route = &target.endpoint.route;
         Explanation {
             method: head.method.to_string(),
-            url: credentials::masked(&head.uri.to_string()),
+            url: masking::masked(&head.uri.to_string()),
             route: target.index.map(|_| route.label.clone()),
             outcome: outcome.to_string(),
             reason: reason.map(|reason| reason.to_string()),

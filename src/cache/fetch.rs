@@ -14,7 +14,6 @@ use crate::{
     policy::{
         clock::Millis,
         headers::{self, Role},
-        storing,
         withhold::{Withheld, remove_role, withhold},
     },
 };
@@ -95,7 +94,7 @@ impl Fill {
         }
         let stored = held.headers();
         // A date has whole seconds, so it misses a change in the second that it names, or before a soft purge.
-        let seconds = |name| storing::date_seconds(headers::text(&stored, name)?);
+        let seconds = |name| headers::date(&stored, name);
         let is_settled = !held.traits.has_ttl || seconds(LAST_MODIFIED) < seconds(DATE);
         let date = stored.get(LAST_MODIFIED).filter(|_| validity == Validity::Valid && is_settled);
         let validators = [(IF_NONE_MATCH, stored.get(ETAG)), (IF_MODIFIED_SINCE, date)];

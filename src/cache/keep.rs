@@ -27,11 +27,12 @@ use crate::{
         clock::Millis,
         coding::{self, Encoded},
         credentials, graphql, headers,
-        key::{self, Audience, Keyed},
+        key::{Audience, Keyed},
         lifetime::Freshness,
         outcome::Reason,
         storing::{self, Fetched, Terms},
         tag::Tag,
+        vary,
     },
 };
 
@@ -178,7 +179,7 @@ impl Fill {
             variant: if terms.vary.is_empty() {
                 0
             } else {
-                key::variant(route, &terms.vary, &self.head.headers, self.peer.ip)
+                vary::variant(route, &terms.vary, &self.head.headers, self.peer.ip)
             },
             terms,
             headers,

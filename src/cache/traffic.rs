@@ -32,8 +32,8 @@ use super::{
     read::{Decision, Read},
 };
 use crate::policy::{
-    credentials,
     key::{Audience, Key, Keyed},
+    masking,
     outcome::{Outcome, Reason},
     route::Route,
 };
@@ -151,7 +151,7 @@ impl Read<'_, '_> {
 fn shown(uri: &Uri) -> String {
     let target = uri.path_and_query().map_or("", |target| target.as_str());
     let (start, rest) = target.split_at(target.floor_char_boundary(MAX_URL));
-    credentials::masked(start) + if rest.is_empty() { "" } else { "…" }
+    masking::masked(start) + if rest.is_empty() { "" } else { "…" }
 }
 
 impl Traffic {

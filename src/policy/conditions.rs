@@ -10,7 +10,7 @@ use http::{
     },
 };
 
-use super::{headers, storing::date_seconds};
+use super::headers;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selection {
@@ -35,8 +35,8 @@ pub fn needs_origins_word(name: &HeaderName) -> bool {
 /// `stored` has the headers of the 200 that is held.
 pub fn select(request: &HeaderMap, stored: &HeaderMap, length: usize) -> Selection {
     let tag = stored.get(ETAG).map(HeaderValue::as_bytes);
-    let stored_date = |name| date_seconds(headers::text(stored, name)?);
-    let asked_date = |name| date_seconds(headers::text(request, name)?);
+    let stored_date = |name| headers::date(stored, name);
+    let asked_date = |name| headers::date(request, name);
     let modified_since =
         |name| Some(asked_date(name)? < stored_date(LAST_MODIFIED).or_else(|| stored_date(DATE))?);
     let lists = |name, same: fn(&[u8], &[u8]) -> bool| {

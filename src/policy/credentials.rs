@@ -1,54 +1,8 @@
-//! Recognises credentials by their names.
+//! Recognises credentials by their names, and tags what belongs to their holder.
 
 use std::{borrow::Cow, cell::LazyCell};
 
-use http::{HeaderMap, header::COOKIE};
-
-use super::{
-    route::{Route, name_matches},
-    tag::Tag,
-};
-
-/// Cookies of analytics tools, bot checks and load balancers, which say nothing of who is asking.
-pub const NEUTRAL_COOKIES: &[&str] = &[
-    "_ga",
-    "_ga_*",
-    "_gid",
-    "_gat*",
-    "_gac_*",
-    "_gcl_*",
-    "__utm*",
-    "_fbp",
-    "_fbc",
-    "_hj*",
-    "_pk_*",
-    "_clck",
-    "_clsk",
-    "_uetsid",
-    "_uetvid",
-    "ajs_anonymous_id",
-    "hubspotutk",
-    "__hstc",
-    "__hssc",
-    "__hssrc",
-    "_dd_s",
-    "__cf_bm",
-    "_cfuvid",
-    "__cflb",
-    "cf_clearance",
-    "AWSALB",
-    "AWSALBCORS",
-    "AWSALBTG",
-    "AWSALBTGCORS",
-    "AWSELB",
-    "AWSELBCORS",
-    "GCLB",
-    "ARRAffinity",
-    "ARRAffinitySameSite",
-    "INGRESSCOOKIE",
-    "SERVERID",
-    "BIGipServer*",
-];
+use super::{cookies, tag::Tag};
 
 /// A name with one of these words, or with a word that ends in one, is a credential's.
 const ENDINGS: &[&str] = &[
@@ -154,31 +108,6 @@ fn words(name: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The `name=value` pairs of a request's cookies, less the neutral and ignored ones.
-pub fn cookies<'h>(route: &Route, headers: &'h HeaderMap) -> impl Iterator<Item = &'h [u8]> {
-    all_cookies(headers).filter(|pair| !is_ignored_cookie(route, &cookie_name(pair)))
-}
-
-pub fn all_cookies(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
-    let lines = headers.get_all(COOKIE).into_iter().map(|line| line.as_bytes());
-    let pairs = lines.flat_map(|line| line.split(|byte| *byte == b';'));
-    pairs.map(<[u8]>::trim_ascii).filter(|pair| !pair.is_empty())
-}
-
-pub fn is_ignored_cookie(route: &Route, name: &str) -> bool {
-    route.ignore_cookies.contains(name)
-        || NEUTRAL_COOKIES.iter().any(|known| name_matches(known, name))
-}
-
-pub fn cookie_name(pair: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(pair.split(|byte| *byte == b'=').next().unwrap_or_default())
-}
-
-/// None for a cookie without a value, since what looks like its name may be the secret.
-pub fn shown_cookie_name(pair: &[u8]) -> Option<&str> {
-    str::from_utf8(pair).ok()?.trim_end_matches('=').split_once('=').map(|(name, _)| name)
-}
-
 /// One header, cookie or query parameter that may say who is asking.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Credential<'a> {
@@ -201,7 +130,7 @@ impl Credential<'_> {
     /// Clients send cookies in any order, but of two with one name the order may decide.
     pub fn rank(&self) -> (&[u8], Option<Cow<'_, str>>) {
         let (place, bytes) = self.parts();
-        (place, matches!(self, Self::Cookie(_)).then(|| cookie_name(bytes)))
+        (place, matches!(self, Self::Cookie(_)).then(|| cookies::name(bytes)))
     }
 
     fn tag(&self) -> Tag {
@@ -212,7 +141,7 @@ impl Credential<'_> {
     /// `theme=dark` is many people's, and one's write shouldn't drop the entries of all.
     fn identifies(&self) -> bool {
         let Self::Cookie(pair) = self else { return true };
-        let name = cookie_name(pair);
+        let name = cookies::name(pair);
         is_credential_name(&name) || pair.len() > name.len() + IDENTIFYING_LENGTH
     }
 }
@@ -233,28 +162,6 @@ pub fn owner_tags(credentials: &[Credential]) -> Vec<Tag> {
     }
     tags.push(Tag::shape(super::route::CREDENTIALS_SHAPE));
     tags
-}
-
-/// A path and query that is safe to show: credentials' values are masked, and control characters escaped.
-pub fn masked(target: &str) -> String {
-    // A value may itself be a URL with a query.
-    let separators = ['?', '&', ';'];
-    let pieces = target.split_inclusive(separators).map(|piece| {
-        let separator = &piece[piece.trim_end_matches(separators).len()..];
-        match piece.split_once('=') {
-            Some((name, _)) if is_secret_parameter(name) => format!("{name}=***{separator}"),
-            _ => piece.to_owned(),
-        }
-    });
-    let shown: String = pieces.collect();
-    shown.chars().flat_map(char::escape_debug).collect()
-}
-
-/// `key` and `code` are too common to bypass the cache for, and too often secret to show.
-fn is_secret_parameter(name: &str) -> bool {
-    let name = super::path::decoded(name);
-    !name.starts_with('/')
-        && (is_credential_name(&name) || matches!(&*name, "key" | "code" | "pwd" | "pass"))
 }
 
 #[cfg(test)]
@@ -297,21 +204,5 @@ mod tests {
         ] {
             assert!(!is_credential_name(name), "{name}");
         }
-    }
-
-    #[test]
-    fn a_url_within_a_url_is_masked_too() {
-        assert_eq!(
-            masked("/a?next=/b?token=1&pwd=2;sig=3"),
-            "/a?next=/b?token=***&pwd=***;sig=***"
-        );
-    }
-
-    #[test]
-    fn shown_urls_hide_secrets_and_control_characters() {
-        assert_eq!(
-            masked("/a;jsessionid=1?q=\u{9b}2J&api%5Fkey=2&page=3"),
-            "/a;jsessionid=***?q=\\u{9b}2J&api%5Fkey=***&page=3"
-        );
     }
 }

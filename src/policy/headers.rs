@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, header::AsHeaderName};
 
-use super::{credentials::is_credential_name, route::Route};
+use super::{clock::millis_at, credentials::is_credential_name, route::Route};
 
 /// Headers that are taken not to change an answer, unless its Vary says so.
 fn is_neutral(name: &str) -> bool {
@@ -134,6 +134,17 @@ pub fn fixed_role(name: &str) -> Option<Role> {
 /// A header's first line, if it is text.
 pub fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
+}
+
+/// A header's date in any letter case, as seconds since 1970.
+pub fn date(headers: &HeaderMap, name: impl AsHeaderName) -> Option<u64> {
+    let mut in_word = false;
+    let titled = text(headers, name)?.chars().map(|c| {
+        let continues = std::mem::replace(&mut in_word, c.is_ascii_alphabetic());
+        if continues { c.to_ascii_lowercase() } else { c.to_ascii_uppercase() }
+    });
+    let date = httpdate::parse_http_date(&titled.collect::<String>().replace("Gmt", "GMT")).ok()?;
+    Some(millis_at(date) / 1000)
 }
 
 /// The members of a comma-separated header, over all its lines.

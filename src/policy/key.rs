@@ -1,16 +1,17 @@
 //! The cache key. What it leaves out is neutral, or is kept from the origin by `withhold.rs`.
 
-use std::{borrow::Cow, fmt, net::IpAddr};
+use std::{borrow::Cow, fmt};
 
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Uri,
-    header::{ACCEPT_LANGUAGE, CONTENT_TYPE, HOST},
+    HeaderName, HeaderValue, Method, Uri,
+    header::{CONTENT_TYPE, HOST},
     request::Parts,
 };
 use smallvec::SmallVec;
 
 use super::{
-    credentials::{self, Credential, is_credential_name},
+    cookies,
+    credentials::{Credential, is_credential_name},
     digest::Digest,
     headers::{self, Role},
     route::{Credentials, Route},
@@ -87,7 +88,7 @@ impl<'a> Keyed<'a> {
         if has_cookies {
             keyed
                 .credentials
-                .extend(credentials::cookies(route, &head.headers).map(Credential::Cookie));
+                .extend(cookies::telling(route, &head.headers).map(Credential::Cookie));
         }
         for (name, pair) in query_pairs(route, &head.uri) {
             if is_credential_parameter(route, &name) {
@@ -214,42 +215,6 @@ pub(super) fn query_pairs<'u>(
 /// A parameter that has a rule is the route's own, whatever its name.
 pub(super) fn is_credential_parameter(route: &Route, name: &str) -> bool {
     is_credential_name(name) && !route.params.iter().any(|rule| rule.name == name)
-}
-
-/// A hash of the request's values for an answer's Vary, as a fill would send them.
-pub fn variant(route: &Route, names: &[HeaderName], headers: &HeaderMap, peer: IpAddr) -> u128 {
-    let strips = route.credentials == Credentials::Strip;
-    let mut digest = Digest::new(b'v');
-    for name in names {
-        digest.field(name);
-        match headers::role(route, name) {
-            Role::Evaluated => {}
-            Role::Cookie | Role::Credential if strips => {}
-            Role::Cookie => {
-                let mut pairs: SmallVec<[_; 4]> = credentials::cookies(route, headers).collect();
-                pairs.sort_by_key(|pair| credentials::cookie_name(pair));
-                pairs.iter().for_each(|pair| _ = digest.field(pair));
-            }
-            _ if !headers.contains_key(name) => {}
-            Role::Credential => {
-                headers.get_all(name).iter().for_each(|line| _ = digest.field("=").field(line))
-            }
-            _ if name == ACCEPT_LANGUAGE => {
-                digest.field("=");
-                headers::members(headers, name)
-                    .for_each(|member| _ = digest.field(member.to_ascii_lowercase()));
-            }
-            _ => {
-                digest.field("=");
-                headers::members(headers, name).for_each(|member| _ = digest.field(member));
-            }
-        }
-        if name == "x-forwarded-for" {
-            digest.field(peer.to_string());
-        }
-        digest.field("");
-    }
-    digest.wide()
 }
 
 #[cfg(test)]

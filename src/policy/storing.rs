@@ -2,19 +2,20 @@
 
 use http::{
     HeaderMap, HeaderName, StatusCode,
-    header::{ACCEPT_ENCODING, AGE, DATE, ETAG, EXPIRES, LAST_MODIFIED, VARY},
+    header::{AGE, DATE, ETAG, EXPIRES, LAST_MODIFIED},
 };
 
 use super::{
     cache_control::{self, Directives},
-    clock::{Millis, millis_at},
+    clock::Millis,
     credentials::is_login_header,
-    headers::{self, Role},
+    headers,
     key::Audience,
     lifetime::Lifetime,
     outcome::Reason,
     route::{Expiry, Route},
     tag::Tag,
+    vary,
 };
 
 const STREAM_TYPES: [&str; 5] = [
@@ -113,26 +114,7 @@ pub fn sharing(route: &Route, audience: Audience, answer: &Fetched) -> Result<Te
     if ruling.must_understand && !understood {
         return Err(Reason::Status);
     }
-    Ok(Terms { lifetime: Lifetime::default(), vary: vary(route, answer.headers)?, public })
-}
-
-fn vary(route: &Route, headers: &HeaderMap) -> Result<Vec<HeaderName>, Reason> {
-    let mut names = Vec::new();
-    for member in headers::members(headers, VARY) {
-        let name =
-            HeaderName::from_bytes(member).ok().filter(|name| name != "*").ok_or(Reason::Vary)?;
-        let keyed = match headers::role(route, &name) {
-            Role::Keyed => true,
-            Role::Unknown => route.has_ttl(),
-            _ => name == ACCEPT_ENCODING,
-        };
-        if !keyed {
-            names.push(name);
-        }
-    }
-    names.sort_by(|one, other| one.as_str().cmp(other.as_str()));
-    names.dedup();
-    Ok(names)
+    Ok(Terms { lifetime: Lifetime::default(), vary: vary::names(route, answer.headers)?, public })
 }
 
 /// RFC 9111, sections 4.2.1 and 4.2.3, without heuristics.
@@ -141,10 +123,9 @@ fn origins_lifetime(expiry: &Expiry, answer: &Fetched) -> Result<Lifetime, Reaso
     let targeted = Directives::targeted(headers);
     let directives = targeted.unwrap_or_else(|| Directives::general(headers));
     let now = answer.received / 1000;
-    let date = headers::text(headers, DATE).and_then(date_seconds).unwrap_or(now);
-    let expires = (targeted.is_none() && headers.contains_key(EXPIRES)).then(|| {
-        headers::text(headers, EXPIRES).and_then(date_seconds).unwrap_or(0).saturating_sub(date)
-    });
+    let date = headers::date(headers, DATE).unwrap_or(now);
+    let expires = (targeted.is_none() && headers.contains_key(EXPIRES))
+        .then(|| headers::date(headers, EXPIRES).unwrap_or(0).saturating_sub(date));
     let not_found = is_not_found(answer.status);
 
     let ttl = match directives.s_maxage.or(directives.max_age).or(expires) {
@@ -183,17 +164,6 @@ fn origins_lifetime(expiry: &Expiry, answer: &Fetched) -> Result<Lifetime, Reaso
         stale: allowance(directives.stale_while_revalidate, expiry.stale),
         stale_if_error: allowance(directives.stale_if_error, expiry.stale_if_error),
     })
-}
-
-/// An HTTP date in any letter case, as seconds since 1970.
-pub fn date_seconds(text: &str) -> Option<u64> {
-    let mut in_word = false;
-    let titled = text.chars().map(|c| {
-        let continues = std::mem::replace(&mut in_word, c.is_ascii_alphabetic());
-        if continues { c.to_ascii_lowercase() } else { c.to_ascii_uppercase() }
-    });
-    let date = httpdate::parse_http_date(&titled.collect::<String>().replace("Gmt", "GMT")).ok()?;
-    Some(millis_at(date) / 1000)
 }
 
 pub fn has_validator(headers: &HeaderMap) -> bool {

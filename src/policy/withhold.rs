@@ -7,7 +7,7 @@ use http::{
 };
 
 use super::{
-    credentials,
+    cookies, credentials,
     headers::{self, Role},
     key::{Keyed, is_credential_parameter, query_pairs},
     route::{Credentials, Route},
@@ -27,7 +27,7 @@ impl Withheld {
             remove_where(response, |name| credentials::is_login_header(name.as_str()));
         } else if !self.cookies.is_empty() {
             let is_new = |line: &&HeaderValue| {
-                !self.cookies.iter().any(|name| *name == credentials::cookie_name(line.as_bytes()))
+                !self.cookies.iter().any(|name| *name == cookies::name(line.as_bytes()))
             };
             let kept: Vec<_> =
                 response.get_all(SET_COOKIE).iter().filter(is_new).cloned().collect();
@@ -40,17 +40,13 @@ impl Withheld {
 /// Takes out of a read what its route ignores or strips.
 pub fn withhold(route: &Route, head: &mut Parts) -> Withheld {
     let strips = route.credentials == Credentials::Strip;
-    let sent = credentials::all_cookies(&head.headers)
-        .map(|pair| credentials::cookie_name(pair).into_owned());
+    let sent = cookies::all(&head.headers).map(|pair| cookies::name(pair).into_owned());
     let withheld = Withheld {
         credentials: strips && !Keyed::of(route, head).credentials.is_empty(),
-        cookies: sent
-            .filter(|name| strips || credentials::is_ignored_cookie(route, name))
-            .collect(),
+        cookies: sent.filter(|name| strips || cookies::is_ignored(route, name)).collect(),
     };
     if head.headers.contains_key(COOKIE) {
-        let kept =
-            credentials::cookies(route, &head.headers).filter(|_| !strips).collect::<Vec<_>>();
+        let kept = cookies::telling(route, &head.headers).filter(|_| !strips).collect::<Vec<_>>();
         match HeaderValue::from_bytes(&kept.join(&b"; "[..])) {
             Ok(line) if !line.is_empty() => drop(head.headers.insert(COOKIE, line)),
             _ => drop(head.headers.remove(COOKIE)),

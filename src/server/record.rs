@@ -5,7 +5,7 @@ use http::{Method, StatusCode, Uri};
 use crate::{
     cache::{Answer, Caller, Endpoint},
     policy::{
-        credentials,
+        masking,
         outcome::{Outcome, Reason},
     },
 };
@@ -45,7 +45,7 @@ impl Drop for Record<'_> {
         tracing::info!(
             peer = %self.caller.peer.ip,
             method = %method,
-            url = %credentials::masked(uri.path_and_query().map_or("", |target| target.as_str())),
+            url = %masking::masked(uri.path_and_query().map_or("", |target| target.as_str())),
             status = self.status.map(|status| status.as_u16()),
             route = self.endpoint.route.label,
             outcome = self.outcome.name(),

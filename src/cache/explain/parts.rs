@@ -9,10 +9,12 @@ use crate::{
     cache::{Entry, Target},
     policy::{
         clock::Millis,
-        credentials::{self, Credential},
+        cookies,
+        credentials::Credential,
         headers::{self, Role},
         key::{Audience, Keyed},
         lifetime::Freshness,
+        masking,
         outcome::Outcome,
         route::Route,
         storing,
@@ -22,12 +24,12 @@ use crate::{
 impl KeyParts {
     pub(super) fn of(route: &Route, keyed: &Keyed, head: &Parts, body: &[u8]) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let pair = |pair: &str| credentials::masked(&format!("?{pair}")).split_off(1);
+        let pair = |pair: &str| masking::masked(&format!("?{pair}")).split_off(1);
         let audience = keyed.audience();
         Self {
             hash: (audience != Audience::Nobody).then(|| keyed.key(body).to_string()),
             host: text(keyed.host()),
-            path: credentials::masked(head.uri.path()),
+            path: masking::masked(head.uri.path()),
             query: keyed.query.iter().map(|(_, sent)| pair(sent)).collect(),
             headers: keyed
                 .key_headers()
@@ -58,7 +60,7 @@ fn named(credential: &Credential) -> String {
 }
 
 fn cookie(pair: &[u8]) -> String {
-    format!("cookie {}", credentials::shown_cookie_name(pair).unwrap_or("***"))
+    format!("cookie {}", cookies::shown_name(pair).unwrap_or("***"))
 }
 
 fn left_out(route: &Route, keyed: &Keyed, head: &Parts) -> Vec<String> {
@@ -71,9 +73,8 @@ fn left_out(route: &Route, keyed: &Keyed, head: &Parts) -> Vec<String> {
     let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
         .filter(|(name, _)| route.ignore_query.contains(name))
         .map(|(name, _)| format!("query {}", name.escape_debug()));
-    let cookies = (head.headers.get_all("cookie").iter())
-        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';').map(<[u8]>::trim_ascii))
-        .filter(|pair| !pair.is_empty() && !keyed.credentials.contains(&Credential::Cookie(pair)))
+    let cookies = cookies::all(&head.headers)
+        .filter(|pair| !keyed.credentials.contains(&Credential::Cookie(pair)))
         .map(cookie);
     headers.chain(query).chain(cookies).collect()
 }

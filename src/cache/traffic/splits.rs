@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Sample, tally::Tally};
 use crate::policy::{
+    cookies,
     credentials::{self, Credential},
     headers::{self, Role},
     key::Audience,
@@ -177,7 +178,7 @@ fn part(place: Place, name: &str) -> Part {
 /// The name and pair of a cookie that isn't named like a credential.
 fn plain_cookie<'a>(credential: &Credential<'a>) -> Option<(&'a str, &'a [u8])> {
     let Credential::Cookie(pair) = *credential else { return None };
-    let name = credentials::shown_cookie_name(pair)?;
+    let name = cookies::shown_name(pair)?;
     (!credentials::is_credential_name(name)).then_some((name, pair))
 }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Attempt;
 use crate::{
-    cli::output::one_line, policy::credentials, server::inspect::Warmed, telemetry::hits::HITS,
+    cli::output::one_line, policy::masking, server::inspect::Warmed, telemetry::hits::HITS,
 };
 
 const MAX_LISTED: usize = 10_000;
@@ -42,7 +42,7 @@ impl Summary {
                     self.count(warmed);
                     return None;
                 };
-                let url = credentials::masked(&url[..url.floor_char_boundary(MAX_SHOWN)]);
+                let url = masking::masked(&url[..url.floor_char_boundary(MAX_SHOWN)]);
                 Failure { line, url: Some(url), cause }
             }
             Err(cause) => Failure { line, url: None, cause },

@@ -4,7 +4,7 @@ use hyper::header::HeaderName;
 use seawall::{
     config::Config,
     policy::{
-        credentials,
+        cookies,
         headers::{self, Role},
         route::Route,
     },
@@ -36,7 +36,7 @@ fn the_page_lists_the_neutral_headers() {
 
 #[test]
 fn the_page_lists_the_cookies_that_are_no_credentials() {
-    let names = credentials::NEUTRAL_COOKIES.iter().map(ToString::to_string);
+    let names = cookies::NEUTRAL.iter().map(ToString::to_string);
     assert_eq!(listed("are left out of a fill:"), names.collect());
 }
 
