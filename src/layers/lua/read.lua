@@ -27,9 +27,7 @@ local function answer(head, body, ties, question, idle, detail)
   end
   -- Most reads write nothing.
   local left, full = call('PTTL', head), tonumber(idle)
-  -- No flush comes to let a list expire once it is no longer too large.
-  local may_expire = left >= 0 or (form == 'zset' and idle ~= '0')
-  if may_expire and (left < full * 0.9 or left > full) then
+  if left >= 0 and (left < full * 0.9 or left > full) then
     retain(head, body, idle)
   end
 

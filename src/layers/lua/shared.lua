@@ -2,9 +2,8 @@
 -- `idle` is in milliseconds, and '0' for a layer without `load`.
 local call = redis.call
 local ONCE_MS, LOAD_MS, MAX_LATE = 600000, 300000, 1000
--- So many members always fit into the answer of a load. Past that, an estimate must be within half
--- of its 16 MiB.
-local SURE_TO_FIT, MAX_ESTIMATE = 50000, 8 * 2 ^ 20
+-- A larger set or list may not fit into the answer of a load, so it is never given up.
+local MAX_EXPIRING = 50000
 
 -- tostring would keep only 14 digits.
 local function digits(number)
@@ -19,25 +18,6 @@ end
 local function size(body)
   local counter = ({ set = 'SCARD', zset = 'ZCARD', string = 'BITCOUNT' })[call('TYPE', body).ok]
   return counter and call(counter, body) or 0
-end
-
--- What the origin might not be able to give back is never given up: each later call would fail.
-local function is_too_large_to_load(body, count)
-  local form = count > SURE_TO_FIT and call('TYPE', body).ok
-  local sampler = ({ set = 'SRANDMEMBER', zset = 'ZRANDMEMBER' })[form]
-  if not sampler then
-    return form == 'string' and count * #'"16777215", ' > MAX_ESTIMATE
-  end
-  -- An ACL may forbid it.
-  local sample = redis.pcall(sampler, body, 200)
-  if sample.err then
-    return true
-  end
-  local text = table.concat(sample)
-  -- As \u escapes, these take up to three times the room.
-  local _, escaped = string.gsub(text, '[\128-\255]', '')
-  local frame = form == 'set' and '"", ' or '{"member": "", "score": 1767225600000000}, '
-  return count * ((#text + 2 * escaped) / #sample + #frame) > MAX_ESTIMATE
 end
 
 -- Changes with each restart and failover.
@@ -58,7 +38,7 @@ local function held(head, body, idle, is_counter)
   end
   -- A snapshot or a replica may be behind the origin. Counting on from there would undo flushes.
   local is_trusted = not server or record or server == this_server()
-  if is_whole and (is_trusted or is_too_large_to_load(body, tonumber(value))) then
+  if is_whole and (is_trusted or (not is_counter and tonumber(value) > MAX_EXPIRING)) then
     return value, form
   end
 end
@@ -66,10 +46,9 @@ end
 -- Lets the keys expire if, and only if, the origin can give them back.
 local function retain(head, body, idle)
   local value, unflushed, record = unpack(call('HMGET', head, 'value', 'unflushed', 'record'))
-  local must_stay = idle == '0' or unflushed or record
-    or is_too_large_to_load(body, tonumber(value or 0))
+  local is_large = tonumber(value or 0) > MAX_EXPIRING and call('EXISTS', body) == 1
   for _, key in ipairs({ head, body }) do
-    if must_stay then
+    if idle == '0' or unflushed or record or is_large then
       call('PERSIST', key)
     else
       call('PEXPIRE', key, idle)

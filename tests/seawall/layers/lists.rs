@@ -83,26 +83,6 @@ async fn a_push_skips_absent_inboxes_caps_the_others_and_does_not_keep_them_aliv
 }
 
 #[tokio::test]
-async fn a_long_copy_expires_and_is_loaded_again_after_a_failover() {
-    let (fleet, _) = start(1, "").await;
-    let rows = (0..50_001).map(|number| json!({ "member": number, "score": number }));
-    fleet.origin.reply("/internal/feeds/7", json!(Vec::from_iter(rows)));
-    assert_eq!(fleet[0].read("lists/feed/7/0").await["rank"], 50_001);
-    assert!(expires(fleet.redis(), "lists:feed:body", "7").await);
-
-    // As if it had been longer still.
-    for role in ["lists:feed:head", "lists:feed:body"] {
-        fleet.redis().run(&["PERSIST", &key(role, "7")]).await;
-    }
-    fleet[0].read("lists/feed/7").await;
-    assert!(expires(fleet.redis(), "lists:feed:body", "7").await);
-
-    fleet.redis().run(&["HSET", &key("lists:feed:head", "7"), "server", "another"]).await;
-    fleet.origin.reply("/internal/feeds/7", json!([{ "member": "new", "score": 1 }]));
-    assert_eq!(fleet[0].members("feed/7").await, ["new"]);
-}
-
-#[tokio::test]
 async fn changes_during_a_load_are_in_the_loaded_list() {
     let (fleet, _) = start(2, "").await;
     let slow = fleet.origin.hold("/internal/feeds/7");

@@ -51,52 +51,15 @@ async fn ids_and_members_stay_text() {
 }
 
 #[tokio::test]
-async fn a_large_set_is_loaded_in_pieces_and_expires() {
+async fn a_large_set_is_loaded_in_pieces_and_kept() {
     let (fleet, _) = start(1, "").await;
     fleet.origin.reply("/internal/likes/7", json!(Vec::from_iter((0..50_001).chain([5, 6]))));
     assert_eq!(fleet[0].read("sets/likes/7/50000").await, flag(true, false, 50_001));
-    assert!(expires(fleet.redis(), "sets:likes:body", "7").await);
-    assert_eq!(fleet.redis().keys("*:likes:*:7").await.len(), 2);
-
-    // One that can't be measured stays.
-    fleet.redis().run(&["ACL", "SETUSER", "default", "-srandmember"]).await;
-    fleet[0].ok("PUT", "sets/likes/7/0").await;
     assert!(!expires(fleet.redis(), "sets:likes:body", "7").await);
+    assert_eq!(fleet.redis().keys("*:likes:*:7").await.len(), 2);
 
     fleet.origin.reply("/internal/likes/8", " ".repeat(16 << 20) + "[]");
     fleet[0].call("GET", "sets/likes/8").await.status(503).body_has("over 16.0 MiB");
-}
-
-#[tokio::test]
-async fn a_set_is_kept_while_it_is_too_large_to_be_sure_of_its_next_load() {
-    let (fleet, _) = start(1, QUICK).await;
-    // With escapes, quotes, a comma and a space, these come to just 8 MiB.
-    let member = |number| format!("é{number:0118}");
-    fleet.origin.reply("/internal/likes/7", json!(Vec::from_iter((0..1 << 16).map(member))));
-    let one_more = format!("sets/likes/7/{}", member(1 << 16).replace('é', "%C3%A9"));
-    for (method, may_expire) in [("GET", true), ("PUT", false), ("DELETE", true), ("PUT", false)] {
-        fleet[0].ok(method, &one_more).await;
-        all_is_flushed(fleet.redis()).await;
-        assert_eq!(expires(fleet.redis(), "sets:likes:body", "7").await, may_expire, "{method}");
-    }
-
-    // Not even a failover has it loaded again.
-    fleet.redis().run(&["HSET", &key("sets:likes:head", "7"), "server", "another"]).await;
-    assert_eq!(fleet[0].read(&one_more).await["present"], true);
-}
-
-#[tokio::test]
-async fn a_bitmap_is_kept_only_from_700_000_members() {
-    let (fleet, _) = start(1, QUICK).await;
-    for (id, bytes, may_expire) in [("1", 87_000, true), ("2", 87_500, false)] {
-        let (head, body) = (key("sets:likes:head", id), key("sets:likes:body", id));
-        fleet.redis().run(&["SET", &body, &"\0".repeat(bytes)]).await;
-        fleet.redis().run(&["BITOP", "NOT", &body, &body]).await;
-        fleet.redis().run(&["HSET", &head, "value", &(8 * bytes).to_string()]).await;
-        fleet[0].ok("DELETE", &format!("sets/likes/{id}/0")).await;
-        all_is_flushed(fleet.redis()).await;
-        assert_eq!(expires(fleet.redis(), "sets:likes:body", id).await, may_expire, "{id}");
-    }
 }
 
 #[tokio::test]
