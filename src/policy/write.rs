@@ -69,17 +69,11 @@ impl Write {
         self.uri.path()
     }
 
-    /// Whether a redirect shows that the write wasn't carried out. Most don't: a form that has
-    /// created a row may send its user anywhere, a login page included.
-    fn was_turned_away(&self, status: StatusCode, location: &str) -> bool {
-        let (path, query) = location.split_once('?').unwrap_or((location, ""));
-        // A router that wants a trailing slash, or HTTPS, asks for the same write again.
-        let is_asked_again =
-            matches!(status.as_u16(), 307 | 308) && path::loose(path) == path::loose(self.path());
-        // A login page is told where to come back to: `/login?next=/shops`.
-        let names_way_back = form_urlencoded::parse(query.as_bytes())
-            .any(|(_, value)| without_query(&value) == self.path());
-        is_asked_again || names_way_back
+    /// Login pages are told where to come back to: `/login?next=/shops`.
+    fn is_sent_to_login(&self, locations: &[String]) -> bool {
+        let queries = locations.iter().filter_map(|location| Some(location.split_once('?')?.1));
+        let mut values = queries.flat_map(|query| form_urlencoded::parse(query.as_bytes()));
+        values.any(|(_, value)| without_query(&value) == self.path())
     }
 
     /// The paths and queries of Location and Content-Location. Origins behind proxies name all sorts of hosts.
@@ -128,7 +122,7 @@ impl Scope<'_> {
         let failed = status.is_some_and(|status| status.is_server_error());
         let strength = if failed { Strength::Suspect } else { Strength::Hard };
         // Anyone can send half a request or be sent to a login page, so neither empties a subtree.
-        let redirect = status.filter(StatusCode::is_redirection);
+        let redirects = status.is_some_and(|status| status.is_redirection());
         let is_whole = !matches!(ending, Ending::Unfinished);
         let touches = |target: &str| {
             let path = without_query(target);
@@ -140,7 +134,7 @@ impl Scope<'_> {
 
         let mut change = Change::default().purge(strength, self.tags.iter().copied());
         if touches(write.path()) {
-            change = change.purge(strength, self.path_tags(is_whole && redirect.is_none()));
+            change = change.purge(strength, self.path_tags(is_whole && !redirects));
         }
         for location in locations.iter().filter(|location| touches(location)) {
             change = change.purge_path(strength, location);
@@ -148,9 +142,7 @@ impl Scope<'_> {
         if !write.credentials.is_empty() && is_cached(&|shape| shape == CREDENTIALS_SHAPE) {
             change = change.purge(strength, write.credentials.iter().copied());
         }
-        let was_turned_away = redirect.is_some_and(|status| {
-            locations.iter().any(|location| write.was_turned_away(status, location))
-        });
+        let was_turned_away = redirects && write.is_sent_to_login(&locations);
         if is_whole && !was_turned_away && !self.creations.is_empty() {
             change = Creation::teach(&self.creations, self.routes, &locations, body, change);
         }

@@ -53,7 +53,7 @@ async fn a_create_whose_id_is_unknown_opens_the_filter_until_it_has_reloaded() {
         ("POST /shops", Reply::ok(large)),
         ("POST /shops", Reply::hang_up()),
         ("POST /shops", Reply::status(302).header("location", "/shops")),
-        ("POST /shops", Reply::status(307).header("location", "/thanks")),
+        ("POST /shops", Reply::status(307).header("location", "https://primary.example/shops")),
         ("POST /shops", Reply::status(500)),
         ("POST /signup", Reply::status(302).header("location", "/login")),
         ("POST /signup", Reply::ok("<p>Welcome</p>")),
@@ -112,8 +112,6 @@ async fn a_write_that_creates_nothing_teaches_nothing() {
     for (write, reply) in [
         ("PUT /shops/500", Reply::status(403)),
         ("POST /shops", Reply::status(422).body(r#"{"id":500}"#)),
-        ("POST /shops/", Reply::status(307).header("location", "/shops")),
-        ("POST /shops", Reply::status(308).header("location", "https://api.example.com/shops/")),
         ("DELETE /shops/500", Reply::status(204)),
         ("POST /shops/1/reviews", created(r#"{"id":500}"#)),
         ("PATCH /shops/1", Reply::status(204)),
