@@ -10,10 +10,15 @@ use smallvec::SmallVec;
 
 use crate::{
     fleet::Position,
-    policy::{key::Key, lifetime::Lifetime, storing::Terms, tag::Tag},
+    policy::{
+        key::{ENTRY_FORMAT, Key},
+        lifetime::Lifetime,
+        storing::Terms,
+        tag::Tag,
+    },
 };
 
-const MAGIC: &[u8; 3] = b"SW\x02";
+const MAGIC: &[u8; 3] = &[b'S', b'W', ENTRY_FORMAT];
 /// The leading bytes that tell one fetch's entry from another's.
 pub const ID_LENGTH: usize = MAGIC.len() + 8;
 pub type ValueId = SmallVec<[u8; ID_LENGTH]>;

@@ -18,6 +18,10 @@ use super::{
     tag::Tag,
 };
 
+/// The version of a stored entry's bytes. It is part of every key, so that two releases in one
+/// fleet don't overwrite each other's entries.
+pub const ENTRY_FORMAT: u8 = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key(pub u128);
 

@@ -16,6 +16,7 @@ use crate::{
         digest::Digest,
         headers::{self, Role},
         id::FilterKey,
+        key::ENTRY_FORMAT,
         params::Rule,
         pattern::Pattern,
         route::{Credentials, Exists, Expiry, Names, Route},
@@ -208,5 +209,5 @@ fn fingerprint(route: &Route, file: &File) -> u64 {
     let audited = (route.shadow, route.verify > 0.0 && members.is_some());
     let settings =
         (origin, audited, &route.path, route.expiry, sharing, &route.tags, &route.exists);
-    Digest::new(b'R').field(format!("{settings:?}")).narrow()
+    Digest::new(b'R').field([ENTRY_FORMAT]).field(format!("{settings:?}")).narrow()
 }
