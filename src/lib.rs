@@ -1,7 +1,7 @@
 //! Seawall, a caching sidecar for HTTP APIs.
 //!
 //! A folder uses only the folders that `docs/architecture.md` lists before it.
-//! The request path is in `cache/read.rs`.
+//! A request goes from `server/public.rs` to `cache/way.rs`, and a read on to `cache/read.rs`.
 
 pub mod app;
 pub mod cache;

@@ -16,7 +16,8 @@ use crate::{
         client::Peer,
         id::Id,
         key::Audience,
-        outcome::Reason,
+        lifetime::Freshness,
+        outcome::{Outcome, Reason},
         params::Values,
         route::{Credentials, Route},
         vary,
@@ -69,6 +70,22 @@ impl Endpoint {
     pub(super) fn fits(&self, entry: &Entry, head: &Parts, peer: Peer, audience: Audience) -> bool {
         self.other_variant(entry, head, peer).is_none()
             && (audience != Audience::IfPublic || entry.traits.public)
+    }
+
+    /// How an entry is served without a wait for the origin, if it can be. `hit` names its tier.
+    pub(super) fn at_once(
+        &self,
+        freshness: Freshness,
+        hit: Outcome,
+    ) -> Option<(Outcome, Option<Reason>)> {
+        match freshness {
+            Freshness::Fresh => Some((hit, None)),
+            Freshness::Stale => Some((Outcome::Stale, None)),
+            Freshness::Fallback if self.lane.is_failing() => {
+                Some((Outcome::Stale, Some(Reason::StaleIfError)))
+            }
+            _ => None,
+        }
     }
 
     /// A body of unknown length may be an endless stream, unless someone named its path and gave it a `ttl`.

@@ -134,13 +134,8 @@ impl Inquiry<'_, '_> {
         if let Some((hit, entry)) = found {
             let freshness = cache.freshness(&entry, now);
             self.entry = Some(Held::of(&entry, hit, freshness, now));
-            match freshness {
-                Freshness::Fresh => return (hit, None),
-                Freshness::Stale => return (Outcome::Stale, None),
-                Freshness::Fallback if endpoint.lane.is_failing() => {
-                    return (Outcome::Stale, Some(Reason::StaleIfError));
-                }
-                _ => {}
+            if let Some(served) = endpoint.at_once(freshness, hit) {
+                return served;
             }
         }
         match cache.flights.unshared(unshared_mark(slot, audience), now) {
@@ -170,10 +165,8 @@ impl Inquiry<'_, '_> {
             slot = key.variant(variant);
             found = self.best_at(slot).await;
         }
-        let fits = |entry: &Entry| {
-            other_variant(entry).is_none()
-                && (audience != Audience::IfPublic || entry.traits.public)
-        };
+        let fits =
+            |entry: &Entry| self.target.endpoint.fits(entry, self.head, self.caller.peer, audience);
         (slot, found.filter(|(_, entry)| fits(entry)))
     }
 

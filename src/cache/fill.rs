@@ -26,7 +26,7 @@ use crate::{
         id::Id,
         key::{Audience, Key},
         lifetime::Freshness,
-        outcome::Reason,
+        outcome::{Outcome, Reason},
         params::Values,
         storing,
     },
@@ -185,13 +185,9 @@ impl Fill {
         if is_ours {
             self.held = Some(entry.clone());
         }
-        let saves = match freshness {
-            Freshness::Fresh => true,
-            Freshness::Stale => self.priority == Priority::User,
-            Freshness::Fallback => {
-                self.priority == Priority::User && self.endpoint.lane.is_failing()
-            }
-            _ => false,
+        let saves = match self.priority {
+            Priority::User => self.endpoint.at_once(freshness, Outcome::L2Hit).is_some(),
+            Priority::Background => freshness == Freshness::Fresh,
         };
         saves.then_some(entry)
     }

@@ -1,4 +1,5 @@
-//! The tiers and flights. `read.rs` is the request path, `fill.rs` the fetch, `write.rs` invalidation.
+//! The tiers and flights. `way.rs` sorts requests, `read.rs` is the path of a read, `fill.rs` the
+//! fetch, and `write.rs` invalidation.
 
 mod answer;
 pub mod audit;

@@ -17,7 +17,6 @@ use crate::{
         graphql,
         id::Id,
         key::{Audience, Key, Keyed},
-        lifetime::Freshness,
         outcome::{Outcome, Reason},
     },
 };
@@ -78,7 +77,7 @@ impl Site {
 
 impl<'a, 't> Read<'a, 't> {
     async fn decide(&mut self) -> Result<Decision, Problem> {
-        if let Some(reason) = self.bypass_reason().await {
+        if let Some(reason) = self.find_key().await {
             return Ok(Decision::Bypass(reason));
         }
         for flights in 0..=MAX_FLIGHTS {
@@ -118,8 +117,8 @@ impl<'a, 't> Read<'a, 't> {
         }
     }
 
-    /// Finds the request's key, and whether it may use the cache at all.
-    pub(super) async fn bypass_reason(&mut self) -> Option<Reason> {
+    /// Gives a reason if the request mustn't use the cache after all.
+    pub(super) async fn find_key(&mut self) -> Option<Reason> {
         let (site, endpoint, arrived) = (self.site, self.target.endpoint, self.caller.arrived);
         self.identify();
         if self.audience == Audience::Nobody {
@@ -187,14 +186,8 @@ impl<'a, 't> Read<'a, 't> {
     /// Serves an entry that needs no wait for the origin, and starts its refresh if it is due one.
     pub(super) fn serve_at_once(&self, entry: &Arc<Entry>, hit: Outcome) -> Option<Served> {
         let (route, now) = (&self.target.endpoint.route, self.site.cache.clock.now());
-        let (outcome, reason) = match self.site.cache.freshness(entry, now) {
-            Freshness::Fresh => (hit, None),
-            Freshness::Stale => (Outcome::Stale, None),
-            Freshness::Fallback if self.target.endpoint.lane.is_failing() => {
-                (Outcome::Stale, Some(Reason::StaleIfError))
-            }
-            _ => return None,
-        };
+        let freshness = self.site.cache.freshness(entry, now);
+        let (outcome, reason) = self.target.endpoint.at_once(freshness, hit)?;
         if outcome == Outcome::Stale {
             self.refresh(entry, now);
         } else if route.verify > 0.0 && fastrand::f64() < route.verify {

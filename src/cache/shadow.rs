@@ -109,7 +109,7 @@ impl Read<'_, '_> {
         if matches!(self.admitted, Some((_, Verdict::Refused))) {
             return Err(Outcome::Refused);
         }
-        if let Some(reason) = self.bypass_reason().await {
+        if let Some(reason) = self.find_key().await {
             self.note_outcome(None, Outcome::Bypass, Some(reason));
             return Err(Outcome::Bypass);
         }

@@ -1,4 +1,4 @@
-//! Pure rules. Nothing here does I/O; time and randomness are arguments.
+//! Pure rules. Time and randomness are arguments, and only `clock.rs` looks at the outside world.
 
 pub mod cache_control;
 pub mod change;
