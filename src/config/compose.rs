@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
+use toml::value::Datetime;
 
 use super::{
     Invalid,
@@ -45,8 +47,7 @@ pub struct PartTable {
     /// Default: the route's `timeout`; without one, "1s" if there is a `fallback`, else `origin.timeout`.
     pub timeout: Option<Span>,
     /// Stands in for the part if it fails. Without one, the page fails.
-    #[schemars(with = "Option<serde_json::Value>")]
-    pub fallback: Option<toml::Value>,
+    pub fallback: Option<Value>,
 }
 
 pub(super) fn page(
@@ -92,7 +93,7 @@ impl PartReader<'_> {
             name: name.to_owned(),
             source,
             timeout: timeout.map_or(Duration::from_secs(1), |span| span.0),
-            fallback: table.fallback.clone().map(|value| json(value).to_string()),
+            fallback: table.fallback.clone().map(|value| with_dates_as_text(value).to_string()),
         })
     }
 
@@ -169,13 +170,15 @@ impl PartReader<'_> {
     }
 }
 
-/// Through serde, a date would come out as an object with a private key of the toml crate.
-fn json(value: toml::Value) -> serde_json::Value {
+/// A date has come through serde as an object with a private key of the toml crate.
+fn with_dates_as_text(value: Value) -> Value {
     match value {
-        toml::Value::Datetime(time) => time.to_string().into(),
-        toml::Value::Array(items) => items.into_iter().map(json).collect(),
-        toml::Value::Table(table) => table.into_iter().map(|(key, it)| (key, json(it))).collect(),
-        plain => serde_json::json!(plain),
+        Value::Object(_) if let Ok(time) = Datetime::deserialize(&value) => time.to_string().into(),
+        Value::Object(table) => {
+            table.into_iter().map(|(key, value)| (key, with_dates_as_text(value))).collect()
+        }
+        Value::Array(items) => items.into_iter().map(with_dates_as_text).collect(),
+        plain => plain,
     }
 }
 

@@ -149,11 +149,11 @@ async fn a_date_or_time_in_a_fallback_becomes_a_string() {
         [[routes]]
         path = "/page"
         compose.day = { get = "/gone", fallback = 2031-02-03 }
-        compose.more = { get = "/gone", fallback = { at = [07:32:00, 2031-02-03T07:32:00Z], n = 1.5 } }
+        compose.more = { get = "/gone", fallback = { at = [07:32:00, 2031-02-03T07:32:00Z], n = 1.5, none = {} } }
     "#;
     let fleet = Fleet::without_redis(page).await;
     fleet.origin.reply("/gone", 404);
-    let more = json!({ "at": ["07:32:00", "2031-02-03T07:32:00Z"], "n": 1.5 });
+    let more = json!({ "at": ["07:32:00", "2031-02-03T07:32:00Z"], "n": 1.5, "none": {} });
     assert_eq!(fleet[0].get("/page").await.json(), json!({ "day": "2031-02-03", "more": more }));
 }
 
