@@ -122,7 +122,8 @@ impl AdminClient {
             .header(HOST, &self.address)
             .header(CONTENT_TYPE, "application/json");
         if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
+            request =
+                request.header(AUTHORIZATION, format!("Bearer {}", crate::config::trimmed(token)));
         }
         let exchange = self.exchange(request.body(json.into())?);
         let answered = async { tokio::time::timeout(self.timeout, exchange).await? }.await;

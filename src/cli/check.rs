@@ -10,8 +10,9 @@ use crate::{
     config::{Config, Overrides, units::FOREVER},
     origin::Origin,
     policy::route::Route,
+    redis::Dialer,
     server::tls,
-    telemetry::{Catalogue, origin::OriginMetrics},
+    telemetry::{Catalogue, origin::OriginMetrics, redis::RedisMetrics},
 };
 
 #[derive(clap::Args)]
@@ -36,9 +37,13 @@ struct Summary {
 impl Check {
     pub async fn run(self) -> anyhow::Result<()> {
         let config = Config::load(Some(&self.config), &Overrides::default())?;
-        // These read the certificates.
+        // These read the certificates, and connect to nothing.
+        let catalogue = Catalogue::default();
         config.server.tls.as_ref().map(tls::load).transpose()?;
-        Origin::new(&config.origin, OriginMetrics::new(&Catalogue::default()))?;
+        Origin::new(&config.origin, OriginMetrics::new(&catalogue))?;
+        if let Some(redis) = &config.redis {
+            Dialer::new(redis, &redis.location()?, RedisMetrics::new(&catalogue))?;
+        }
 
         let feed = config.changes.as_ref().filter(|_| !self.offline);
         if let Some(feed) = feed {

@@ -10,6 +10,7 @@ use url::{Position, Url};
 use super::{
     Invalid,
     filter::Filter,
+    tls,
     units::{Secret, Span},
 };
 use crate::policy::{id::FilterKey, pattern::Pattern, routes::Routes, template::Template};
@@ -56,13 +57,28 @@ pub struct Feed {
 
 /// Shows only its address, so that the password can't reach a log.
 #[derive(Clone, PartialEq)]
-pub struct Server(pub Opts);
+pub struct Server {
+    options: Opts,
+    ca: Option<PathBuf>,
+}
+
+impl Server {
+    /// Reads the authority's file anew, since it may have been rotated.
+    pub fn options(&self) -> anyhow::Result<Opts> {
+        let Some(ca) = &self.ca else { return Ok(self.options.clone()) };
+        let roots = tls::certificates("changes.ca", ca)?;
+        let trust = (self.options.ssl_opts().cloned().unwrap_or_default())
+            .with_root_certs(roots.iter().map(|root| root.to_vec().into()).collect())
+            .with_disable_built_in_roots(true);
+        Ok(OptsBuilder::from_opts(self.options.clone()).ssl_opts(trust).into())
+    }
+}
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.socket() {
+        match self.options.socket() {
             Some(socket) => f.write_str(socket),
-            None => write!(f, "{}:{}", self.0.ip_or_hostname(), self.0.tcp_port()),
+            None => write!(f, "{}:{}", self.options.ip_or_hostname(), self.options.tcp_port()),
         }
     }
 }
@@ -144,20 +160,10 @@ impl Changes {
             Some(_) => "has a parameter that is unknown or wrong; for TLS it is require_ssl=true",
             None => SHAPE,
         })?;
-        let tls = options.ssl_opts().cloned();
-        let tls = match &self.ca {
-            Some(ca) => Some(
-                tls.unwrap_or_default()
-                    .with_root_certs(vec![ca.clone().into()])
-                    .with_disable_built_in_roots(true),
-            ),
-            None => tls,
-        };
         let options = OptsBuilder::from_opts(options)
-            .ssl_opts(tls)
             .prefer_socket(false)
             .max_allowed_packet(Some(MAX_EVENT_BYTES));
-        Ok(Server(options.into()))
+        Ok(Server { options: options.into(), ca: self.ca.clone() })
     }
 }
 

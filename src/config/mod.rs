@@ -17,12 +17,16 @@ mod route;
 mod routes;
 pub mod server;
 mod source;
+pub mod tls;
 pub mod units;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc};
 
 use self::{file::File, source::Source, units::Allowance};
-pub use self::{invalid::Invalid, source::ConfigError};
+pub use self::{
+    invalid::Invalid,
+    source::{ConfigError, trimmed},
+};
 use crate::policy::routes::Routes;
 
 /// What the command line says. It wins over the file.

@@ -119,15 +119,20 @@ fn lower_choices(keys: [&str; 2], value: &mut DeValue) {
     }
 }
 
+/// A secret that came from a file may have its byte-order mark and its last newline.
+pub fn trimmed(secret: &str) -> &str {
+    secret.trim_start_matches('\u{feff}').trim()
+}
+
 fn from_environment(text: &str) -> Result<String, String> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${") {
         let (name, after) = after.split_once('}').ok_or("a ${ is never closed")?;
-        let value = std::env::var(name.trim()).ok().filter(|value| !value.trim().is_empty());
-        let value =
-            value.ok_or_else(|| format!("the environment variable {name} is unset or empty"))?;
-        // Secrets that come from files often end in a newline.
-        expanded.extend([before, value.trim()]);
+        let value = std::env::var(name.trim()).unwrap_or_default();
+        match trimmed(&value) {
+            "" => return Err(format!("the environment variable {name} is unset or empty")),
+            value => expanded.extend([before, value]),
+        }
         rest = after;
     }
     Ok(expanded + rest)

@@ -3,10 +3,7 @@
 use std::{io, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
-};
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -15,7 +12,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use crate::config::{self, origin::Address};
+use crate::config::{self, origin::Address, tls};
 
 /// How long one of a name's addresses may stay silent before the next is tried.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_secs(2);
@@ -102,25 +99,14 @@ fn connector(ca: Option<&Path>) -> anyhow::Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if let Some(path) = ca {
-        trust(&mut roots, path).with_context(|| format!("origin.ca: {}", path.display()))?;
+        for certificate in tls::certificates("origin.ca", path)? {
+            roots.add(certificate).with_context(|| format!("origin.ca: {}", path.display()))?;
+        }
     }
     anyhow::ensure!(!roots.is_empty(), "the system has no root certificates: set origin.ca");
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = ClientConfig::builder_with_provider(provider)
+    let config = ClientConfig::builder_with_provider(tls::provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
     Ok(Arc::new(config).into())
-}
-
-fn trust(roots: &mut RootCertStore, path: &Path) -> anyhow::Result<()> {
-    let pem = std::fs::read_to_string(path)?;
-    let before = roots.len();
-    for certificate in CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes())
-    {
-        roots.add(certificate?)?;
-    }
-    anyhow::ensure!(roots.len() > before, "the file holds no PEM certificate");
-    Ok(())
 }

@@ -1,13 +1,10 @@
 //! Makes connections: TCP, TLS and the login, each with a deadline.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use ::redis::{FromRedisValue, RedisConnectionInfo, cmd};
 use anyhow::{Context, ensure};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-};
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -16,6 +13,7 @@ use crate::{
     config::{
         self,
         redis::{Address, Location, Topology},
+        tls,
         units::Secret,
     },
     telemetry::redis::RedisMetrics,
@@ -126,35 +124,21 @@ fn login(user: &Option<String>, password: &Option<Secret>) -> RedisConnectionInf
 fn connector(config: &config::redis::Redis) -> anyhow::Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &config.ca {
-        Some(path) => certificates("ca", path)?,
+        Some(path) => tls::certificates("redis.ca", path)?,
         None => rustls_native_certs::load_native_certs().certs,
     });
     ensure!(!roots.is_empty(), "redis.ca: found no certificate authority to trust");
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is the lighter build"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider)
+    let builder = ClientConfig::builder_with_provider(tls::provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots);
-    let tls = match config.cert.as_ref().zip(config.key.as_ref()) {
-        Some((cert, key)) => {
-            let key = PrivateKeyDer::from_pem_file(key)
-                .with_context(|| format!("redis.key: can't read a key from {}", key.display()))?;
-            builder
-                .with_client_auth_cert(certificates("cert", cert)?, key)
-                .context("redis.cert and redis.key don't make a pair")?
-        }
+    let client = match config.cert.as_ref().zip(config.key.as_ref()) {
+        Some((cert, key)) => builder
+            .with_client_auth_cert(
+                tls::certificates("redis.cert", cert)?,
+                tls::private_key("redis.key", key)?,
+            )
+            .context("redis.cert and redis.key don't make a pair")?,
         None => builder.with_no_client_auth(),
     };
-    Ok(Arc::new(tls).into())
-}
-
-fn certificates(key: &str, path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("redis.{key}: can't read {}", path.display()))?;
-    ensure!(!found.is_empty(), "redis.{key}: {} holds no PEM certificate", path.display());
-    Ok(found)
+    Ok(Arc::new(client).into())
 }

@@ -22,8 +22,8 @@ use std::{
 use ::redis::{Cmd, FromRedisValue, ToRedisArgs, Value};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{dialer::Dialer, directory::Directory, slots::Redirect};
-pub use self::{error::Error, link::Lane, script::Script};
+pub use self::{dialer::Dialer, error::Error, link::Lane, script::Script};
+use self::{directory::Directory, slots::Redirect};
 use crate::{config, telemetry::redis::RedisMetrics};
 
 pub struct Redis {

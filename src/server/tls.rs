@@ -3,22 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Context;
-use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use rustls::ServerConfig;
 
-use crate::config::server::Tls;
+use crate::config::{server::Tls, tls};
 
-pub fn load(tls: &Tls) -> anyhow::Result<Arc<ServerConfig>> {
-    let chain = CertificateDer::pem_file_iter(&tls.cert)
-        .and_then(Iterator::collect)
-        .with_context(|| format!("server.tls.cert: can't read {}", tls.cert.display()))?;
-    let key = PrivateKeyDer::from_pem_file(&tls.key)
-        .with_context(|| format!("server.tls.key: can't read {}", tls.key.display()))?;
-    #[expect(deprecated, reason = "ring builds with a C compiler alone")]
-    let provider = rustls::crypto::ring::default_provider();
-    let mut config = ServerConfig::builder_with_provider(provider.into())
+pub fn load(files: &Tls) -> anyhow::Result<Arc<ServerConfig>> {
+    let chain = tls::certificates("server.tls.cert", &files.cert)?;
+    let key = tls::private_key("server.tls.key", &files.key)?;
+    let mut config = ServerConfig::builder_with_provider(tls::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)

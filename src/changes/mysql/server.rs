@@ -88,7 +88,9 @@ pub fn text(row: &Row, index: usize) -> String {
 
 impl Session {
     pub async fn open(server: &Server) -> Result<Self, Error> {
-        let mut connection = Conn::new(server.0.clone()).await?;
+        let options =
+            server.options().map_err(|cause| Error::Other(format!("{cause:#}").into()))?;
+        let mut connection = Conn::new(options).await?;
         // These decide how SHOW CREATE TABLE quotes names.
         connection.query_drop("SET SESSION sql_mode = '', sql_quote_show_create = 1").await?;
         let account: Option<Row> = connection.query_first("SELECT CURRENT_USER()").await?;

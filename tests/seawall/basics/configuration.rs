@@ -9,7 +9,7 @@ async fn check(toml: impl AsRef<[u8]>) -> Ran {
     let file = tempfile::Builder::new().suffix(".toml").tempfile().unwrap();
     std::fs::write(&file, toml).unwrap();
     let mut command = binary();
-    command.env("EMPTY", "").env("HOST", "127.0.0.1").env("PASSWORD", "hunter2\"\n#");
+    command.env("EMPTY", "").env("HOST", "\u{feff}127.0.0.1\r\n").env("PASSWORD", "hunter2\"\n#");
     run(command.args(["check", "--config"]).arg(file.path())).await
 }
 
@@ -110,4 +110,23 @@ async fn a_file_as_windows_saves_it_is_read_or_its_encoding_is_named() {
 
     let utf16: Vec<u8> = toml.encode_utf16().flat_map(u16::to_le_bytes).collect();
     check(utf16).await.fails().says("UTF-8");
+}
+
+#[tokio::test]
+async fn check_reads_the_certificates_for_redis_as_windows_saves_them() {
+    let certificates = Certificates::issue();
+    certificates.save_as_windows_does();
+    let toml = |files| {
+        format!("redis.url = 'rediss://127.0.0.1:1'\nredis.namespace = 'a'\n{files}\n{ORIGIN}")
+    };
+    check(toml(certificates.toml())).await.succeeds();
+    let wrong = format!("redis.ca = {:?}", certificates.path("key"));
+    check(toml(wrong)).await.fails().says("redis.ca").says("no PEM certificate");
+}
+
+#[tokio::test]
+async fn a_fallback_may_be_any_number_that_json_has() {
+    let page =
+        "[[routes]]\npath = '/page'\ncompose.a = { get = '/a', fallback = 18446744073709551615 }";
+    check(format!("{ORIGIN}\n{page}")).await.succeeds();
 }

@@ -4,8 +4,8 @@ use seawall::config::Config;
 
 use super::shop::*;
 use crate::support::{
+    Certificates,
     database::{Database, PASSWORD, is_mysql, url_at},
-    redis::Certificates,
     *,
 };
 
@@ -28,7 +28,7 @@ async fn check_names_what_the_database_lacks() {
 
     let certificates = Certificates::issue();
     let [cert, key] =
-        ["cert", "key"].map(|name| format!("--ssl-{name}={}", certificates.path(name).display()));
+        ["cert", "key"].map(|name| format!("--ssl-{name}={}", certificates.path(name)));
     let options =
         ["--binlog-format=MIXED", "--binlog-row-image=MINIMAL", "--binlog-ignore-db=logs"];
     database.restart(&[&options[..], &[&cert, &key]].concat()).await;
@@ -117,6 +117,7 @@ async fn tls_needs_the_right_authority(database: &Database, certificates: &Certi
     database.sql("ALTER USER seawall@'127.0.0.1' REQUIRE SSL").await;
     let trusting = |ca: &Certificates| format!("changes.ca = {:?}", ca.path("ca"));
     let url = database.url();
+    certificates.save_as_windows_does();
     check(&toml(&url, &trusting(certificates)), &[]).await.succeeds();
     check(&toml(&url, &trusting(&Certificates::issue())), &[]).await.fails().says("certificate");
     check(&toml(&format!("{url}?require_ssl=true"), ""), &[]).await.fails().says("certificate");

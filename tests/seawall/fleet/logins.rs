@@ -1,7 +1,7 @@
 //! A wrong password, certificate or ACL is logged once, with its cause, and traffic goes on.
 
 use super::*;
-use crate::support::redis::{Certificates, Setup};
+use crate::support::{Certificates, redis::Setup};
 
 const SECRET: &str = "hunter2";
 

@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::{purges::*, *};
-use crate::support::redis::{Certificates, Cluster, Sentinels, Setup};
+use crate::support::{
+    Certificates,
+    redis::{Cluster, Sentinels, Setup},
+};
 
 const MANUAL: &str = include_str!("../../../docs/redis.md");
 

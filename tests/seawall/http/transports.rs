@@ -4,7 +4,8 @@ use hyper::{Request, Response, body::Incoming};
 use seawall::origin::Body;
 use tokio::net::UnixListener;
 
-use super::peers::{Certificates, Link, Service, pipe, read_all};
+use super::peers::{Link, Service, pipe, read_all};
+use crate::support::Certificates;
 use crate::support::*;
 
 /// Says how it was reached.
@@ -23,7 +24,7 @@ async fn miss_hit_and_write(origin_keys: &str, expected: &str) {
 
 #[tokio::test]
 async fn an_https_origin_is_trusted_through_a_private_ca_and_picks_the_version() {
-    let certificates = Certificates::issue();
+    let certificates = Certificates::issue_for("localhost");
     for (offered, keys, expected) in [
         (&["h2", "http/1.1"][..], "", "HTTP/2.0 api.test"),
         (&["h2", "http/1.1"], "http2 = false", "HTTP/1.1 api.test"),
@@ -42,7 +43,8 @@ async fn an_https_origin_is_trusted_through_a_private_ca_and_picks_the_version()
 
 #[tokio::test]
 async fn a_certificate_must_have_the_right_issuer_and_name() {
-    let (certificates, strangers) = (Certificates::issue(), Certificates::issue());
+    let (certificates, strangers) =
+        (Certificates::issue_for("localhost"), Certificates::issue_for("localhost"));
     let origin = Service::start_with(Some(certificates.acceptor(&[])), describe).await;
     for (ca, name, status) in [
         (&certificates, "tls_name = 'localhost'", 200),
@@ -56,11 +58,9 @@ async fn a_certificate_must_have_the_right_issuer_and_name() {
 
 #[tokio::test]
 async fn a_ca_file_works_as_windows_saves_it_and_one_without_a_certificate_is_named() {
-    let certificates = Certificates::issue();
+    let certificates = Certificates::issue_for("localhost");
     let (ca, key) = (certificates.path("ca"), certificates.path("key"));
-    let saved =
-        format!("\u{feff}{}\r\n", std::fs::read_to_string(&ca).unwrap().replace('\n', "\r\n"));
-    std::fs::write(&ca, saved).unwrap();
+    certificates.save_as_windows_does();
     let origin = Service::start_with(Some(certificates.acceptor(&[])), describe).await;
     let trusting =
         |ca| format!("[origin]\nurl = 'https://localhost:{}'\nca = '{ca}'", origin.addr.port());
@@ -145,7 +145,8 @@ async fn the_cookies_of_an_http2_client_reach_the_origin_on_one_line() {
 
 #[tokio::test]
 async fn the_listener_speaks_tls_with_either_version() {
-    let certificates = Certificates::issue();
+    let certificates = Certificates::issue_for("localhost");
+    certificates.save_as_windows_does();
     let (cert, key) = (certificates.path("cert"), certificates.path("key"));
     let toml = format!("server.tls = {{ cert = '{cert}', key = '{key}' }}\n{SHOPS}");
     let fleet = Fleet::without_redis(&toml).await;

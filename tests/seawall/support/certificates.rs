@@ -1,6 +1,4 @@
-//! A private authority, and one certificate for 127.0.0.1 that servers and sidecars both use.
-
-use std::path::PathBuf;
+//! A private authority, and one certificate that servers and sidecars both use.
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -9,13 +7,17 @@ pub struct Certificates(TempDir);
 
 impl Certificates {
     pub fn issue() -> Self {
+        Self::issue_for("127.0.0.1")
+    }
+
+    pub fn issue_for(host: &str) -> Self {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let name = format!("Test authority {}", fastrand::u64(..));
         authority.distinguished_name.push(DnType::CommonName, name);
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap());
         let (authority, key) = (authority.unwrap(), KeyPair::generate().unwrap());
-        let leaf = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let leaf = CertificateParams::new([host.to_owned()]).unwrap();
         let leaf = leaf.signed_by(&key, &authority).unwrap();
 
         let issued = Self(tempfile::tempdir().unwrap());
@@ -27,8 +29,16 @@ impl Certificates {
     }
 
     /// The file "ca", "cert" or "key".
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name).with_extension("pem")
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}.pem", self.0.path().display())
+    }
+
+    /// Gives each file a byte-order mark and CRLF. Servers must have read them before.
+    pub fn save_as_windows_does(&self) {
+        for path in ["ca", "cert", "key"].map(|name| self.path(name)) {
+            let text = std::fs::read_to_string(&path).unwrap().replace('\n', "\r\n");
+            std::fs::write(path, format!("\u{feff}{text}\r\n")).unwrap();
+        }
     }
 
     /// Top-level TOML that lets a sidecar in.

@@ -12,6 +12,7 @@
 //! ```
 
 mod answer;
+mod certificates;
 mod client;
 mod command;
 pub mod database;
@@ -28,6 +29,7 @@ mod sidecar;
 mod wait;
 mod wire;
 
+pub use self::certificates::Certificates;
 pub use seawall::policy::outcome::{
     Outcome::{self, Bypass, Collapsed, L1Hit, L2Hit, Miss, Refused, Revalidated, Stale},
     Reason,

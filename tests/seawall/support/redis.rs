@@ -1,6 +1,5 @@
 //! Real Redis and Valkey servers on loopback, alone or as a Sentinel group or a Cluster.
 
-mod certificates;
 mod cluster;
 mod sentinel;
 
@@ -10,7 +9,8 @@ use ::redis::{AsyncConnectionConfig, FromRedisValue, RedisResult, aio::Multiplex
 use tempfile::TempDir;
 use tokio::process::Command;
 
-pub use self::{certificates::Certificates, cluster::Cluster, sentinel::Sentinels};
+pub use self::{cluster::Cluster, sentinel::Sentinels};
+use super::Certificates;
 use super::{DEADLINE, Port, Process, eventually};
 
 /// The harness has a user of its own, so that a story may lock the default one.

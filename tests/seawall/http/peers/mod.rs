@@ -8,4 +8,3 @@ mod tls;
 pub use codings::{decoded, encode};
 pub use link::{Link, pipe, read_all, read_piece};
 pub use service::Service;
-pub use tls::Certificates;
