@@ -24,8 +24,8 @@ use tokio::{net::TcpListener, runtime};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const ROUNDS: usize = 5;
-const ROUND: Duration = Duration::from_millis(500);
+const ROUNDS: usize = 25;
+const ROUND: Duration = Duration::from_millis(100);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {

@@ -24,6 +24,7 @@ pub struct Definition {
 pub struct Catalogue {
     registry: Registry,
     definitions: Mutex<Vec<Definition>>,
+    flushes: Mutex<Vec<Box<dyn Fn() + Send>>>,
 }
 
 impl Default for Catalogue {
@@ -33,7 +34,7 @@ impl Default for Catalogue {
         registry
             .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))
             .expect("the registry is empty");
-        Self { registry, definitions: Mutex::default() }
+        Self { registry, definitions: Mutex::default(), flushes: Mutex::default() }
     }
 }
 
@@ -79,7 +80,13 @@ impl Catalogue {
         self.definitions.lock().clone()
     }
 
+    /// For metrics that are counted elsewhere first.
+    pub fn before_gathering(&self, flush: impl Fn() + Send + 'static) {
+        self.flushes.lock().push(Box::new(flush));
+    }
+
     pub fn gather(&self) -> Vec<prometheus::proto::MetricFamily> {
+        self.flushes.lock().iter().for_each(|flush| flush());
         self.registry.gather()
     }
 

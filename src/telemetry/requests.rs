@@ -1,9 +1,17 @@
 //! Metrics of clients' requests.
 
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
 
-use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec};
+use parking_lot::Mutex;
+use prometheus::{
+    HistogramVec, IntCounter, IntCounterVec,
+    local::{LocalHistogram, LocalIntCounter},
+};
 use strum::{EnumCount, IntoEnumIterator};
+use thread_local::ThreadLocal;
 
 use super::{Catalogue, audit::AuditMetrics};
 use crate::policy::outcome::{Outcome, Reason};
@@ -13,12 +21,17 @@ pub struct RequestMetrics {
     requests: IntCounterVec,
     latency: HistogramVec,
     reasons: IntCounterVec,
+    tallies: Arc<Mutex<Vec<Weak<Tallies>>>>,
     pub audit: AuditMetrics,
 }
 
 impl RequestMetrics {
     pub fn new(catalogue: &Catalogue) -> Self {
+        let tallies = Arc::new(Mutex::new(Vec::new()));
+        let unflushed = tallies.clone();
+        catalogue.before_gathering(move || flush(&unflushed.lock()));
         Self {
+            tallies,
             audit: AuditMetrics::new(catalogue),
             requests: catalogue.counters(
                 "seawall_requests_total",
@@ -39,11 +52,20 @@ impl RequestMetrics {
     }
 
     pub fn route(&self, label: &str) -> RouteMeters {
-        let counter = |outcome: Outcome| self.requests.with_label_values(&[label, outcome.name()]);
+        // These start at zero, so that a rate sees the first request too.
+        for outcome in Outcome::iter() {
+            self.requests.with_label_values(&[label, outcome.name()]);
+        }
+        let tallies = Arc::default();
+        let mut all = self.tallies.lock();
+        // Reloads leave those of their old routes behind.
+        if all.len() == all.capacity() {
+            all.retain(|tallies| tallies.strong_count() > 0);
+        }
+        all.push(Arc::downgrade(&tallies));
         RouteMeters {
             label: label.to_owned(),
-            requests: Outcome::iter().map(counter).collect(),
-            latency: Default::default(),
+            tallies,
             reasons: std::array::from_fn(|_| OnceLock::new()),
             metrics: self.clone(),
         }
@@ -53,20 +75,76 @@ impl RequestMetrics {
 /// One route's series. The bulky ones appear when they are first used.
 pub struct RouteMeters {
     label: String,
-    requests: Vec<IntCounter>,
-    latency: [OnceLock<Histogram>; Outcome::COUNT],
+    tallies: Arc<Tallies>,
     reasons: [OnceLock<IntCounter>; Reason::COUNT],
     metrics: RequestMetrics,
 }
 
+/// Each thread counts by itself until the next scrape, so that hits don't contend for the series.
+type Tallies = ThreadLocal<Mutex<[Option<Tally>; Outcome::COUNT]>>;
+
+struct Tally {
+    requests: LocalIntCounter,
+    latency: LocalHistogram,
+}
+
+impl Tally {
+    fn flush(&self) {
+        self.requests.flush();
+        self.latency.flush();
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+fn flush(routes: &[Weak<Tallies>]) {
+    for route in routes.iter().filter_map(Weak::upgrade) {
+        route.iter().for_each(|thread| thread.lock().iter().flatten().for_each(Tally::flush));
+    }
+}
+
 impl RouteMeters {
     pub fn record(&self, outcome: Outcome, reason: Option<Reason>, took: Duration) {
-        self.requests[outcome as usize].inc();
-        let latency = || self.metrics.latency.with_label_values(&[&self.label, outcome.name()]);
-        self.latency[outcome as usize].get_or_init(latency).observe(took.as_secs_f64());
+        let RequestMetrics { requests, latency, reasons, .. } = &self.metrics;
+        let mut tallies = self.tallies.get_or_default().lock();
+        let tally = tallies[outcome as usize].get_or_insert_with(|| Tally {
+            requests: requests.with_label_values(&[&self.label, outcome.name()]).local(),
+            latency: latency.with_label_values(&[&self.label, outcome.name()]).local(),
+        });
+        tally.requests.inc();
+        tally.latency.observe(took.as_secs_f64());
         if let Some(reason) = reason {
-            let counter = || self.metrics.reasons.with_label_values(&[&self.label, reason.name()]);
+            let counter = || reasons.with_label_values(&[&self.label, reason.name()]);
             self.reasons[reason as usize].get_or_init(counter).inc();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scrape_sees_every_threads_requests_also_on_routes_that_a_reload_dropped() {
+        let catalogue = Catalogue::default();
+        let metrics = RequestMetrics::new(&catalogue);
+        let (old, new) = (metrics.route("/a"), metrics.route("/a"));
+        std::thread::scope(|scope| {
+            for meters in [&old, &new, &new] {
+                scope.spawn(|| meters.record(Outcome::L1Hit, None, Duration::ZERO));
+            }
+        });
+        drop(old);
+        let text = catalogue.render().unwrap();
+        for name in ["seawall_requests_total", "seawall_request_duration_seconds_count"] {
+            assert!(
+                text.contains(&format!("{name}{{outcome=\"l1_hit\",route=\"/a\"}} 3\n")),
+                "{text}"
+            );
         }
     }
 }
