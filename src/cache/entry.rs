@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::{
     compress::Copies,
-    format::{Draft, Packed, Preamble, Traits},
+    format::{self, Draft, Packed, Preamble, Traits},
 };
 use crate::{
     fleet::Stamp,
@@ -80,20 +80,21 @@ impl Entry {
     }
 
     /// Adds the stored headers to a map, and returns the body. Neither is copied.
-    pub fn unpack(self: &Arc<Self>, headers: &mut HeaderMap) -> Bytes {
+    pub fn unpack(self: Arc<Self>, headers: &mut HeaderMap) -> Bytes {
+        let (head, body) = self.packed.spans();
         // The slices count their references here, and not where all threads would contend.
-        let whole = Bytes::from_owner(Lent(self.clone()));
-        for (name, value) in self.packed.headers() {
+        let whole = Bytes::from_owner(Lent(self));
+        for (name, value) in format::headers(&whole[head]) {
             if let Ok(value) = HeaderValue::from_maybe_shared(whole.slice_ref(value)) {
                 headers.append(name, value);
             }
         }
-        whole.slice_ref(self.packed.body())
+        whole.slice(body)
     }
 
     pub fn headers(self: &Arc<Self>) -> HeaderMap {
         let mut headers = HeaderMap::new();
-        self.unpack(&mut headers);
+        self.clone().unpack(&mut headers);
         headers
     }
 

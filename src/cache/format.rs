@@ -4,6 +4,8 @@
 //! random id, born (epoch, seq), lifetime (4 numbers), status, traits, Vary names, the variant if
 //! there are any, tags, headers, body, and a CRC-32 over the key and all of that.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::*};
 use smallvec::SmallVec;
@@ -157,14 +159,23 @@ impl Packed {
         tags.iter().map(|tag| Tag(u64::from_be_bytes(*tag)))
     }
 
+    /// Where the headers and the body lie in `bytes`.
+    pub fn spans(&self) -> (Range<usize>, Range<usize>) {
+        let (headers_start, body_start) = (self.headers_start as usize, self.body_start as usize);
+        (headers_start..body_start, body_start..self.bytes.len() - CHECKSUM_LENGTH)
+    }
+
     pub fn headers(&self) -> impl Iterator<Item = (HeaderName, &[u8])> {
-        let mut rest = &self.bytes[self.headers_start as usize..self.body_start as usize];
-        std::iter::from_fn(move || take_header(&mut rest))
+        headers(&self.bytes[self.spans().0])
     }
 
     pub fn body(&self) -> &[u8] {
-        &self.bytes[self.body_start as usize..self.bytes.len() - CHECKSUM_LENGTH]
+        &self.bytes[self.spans().1]
     }
+}
+
+pub fn headers(mut span: &[u8]) -> impl Iterator<Item = (HeaderName, &[u8])> {
+    std::iter::from_fn(move || take_header(&mut span))
 }
 
 /// The id of a value in Redis, whatever its format.

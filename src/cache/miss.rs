@@ -107,7 +107,7 @@ impl Read<'_, '_> {
         }
         Ok(match landed.landing {
             Landing::Found(entry) => {
-                self.serve_at_once(&entry, Outcome::L2Hit).map(Decision::Serve)
+                self.serve_at_once(&mut Some(entry), Outcome::L2Hit).map(Decision::Serve)
             }
             Landing::Fetched { entry, sent, revalidated, unstored } => {
                 let now = self.site.cache.clock.now();

@@ -81,10 +81,8 @@ impl<'a, 't> Read<'a, 't> {
             return Ok(Decision::Bypass(reason));
         }
         for flights in 0..=MAX_FLIGHTS {
-            let Ok(held) = self.look_in_l1() else { break };
-            if let Some(served) =
-                held.as_ref().and_then(|entry| self.serve_at_once(entry, Outcome::L1Hit))
-            {
+            let Ok(mut held) = self.look_in_l1() else { break };
+            if let Some(served) = self.serve_at_once(&mut held, Outcome::L1Hit) {
                 return Ok(Decision::Serve(served));
             }
             self.ask_filter()?;
@@ -183,17 +181,21 @@ impl<'a, 't> Read<'a, 't> {
         self.target.endpoint.fits(entry, self.head, self.caller.peer, self.audience)
     }
 
-    /// Serves an entry that needs no wait for the origin, and starts its refresh if it is due one.
-    pub(super) fn serve_at_once(&self, entry: &Arc<Entry>, hit: Outcome) -> Option<Served> {
-        let (route, now) = (&self.target.endpoint.route, self.site.cache.clock.now());
-        let freshness = self.site.cache.freshness(entry, now);
-        let (outcome, reason) = self.target.endpoint.at_once(freshness, hit)?;
+    /// Takes the entry if it needs no wait for the origin, and starts its refresh if it is due one.
+    pub(super) fn serve_at_once(
+        &self,
+        held: &mut Option<Arc<Entry>>,
+        hit: Outcome,
+    ) -> Option<Served> {
+        let (entry, endpoint, now) =
+            (held.as_ref()?, self.target.endpoint, self.site.cache.clock.now());
+        let (outcome, reason) = endpoint.at_once(self.site.cache.freshness(entry, now), hit)?;
         if outcome == Outcome::Stale {
             self.refresh(entry, now);
-        } else if route.verify > 0.0 && fastrand::f64() < route.verify {
+        } else if endpoint.route.verify > 0.0 && fastrand::f64() < endpoint.route.verify {
             self.verify(entry);
         }
-        Some(Served { entry: entry.clone(), outcome, reason, now })
+        Some(Served { entry: held.take()?, outcome, reason, now })
     }
 
     fn refresh(&self, entry: &Arc<Entry>, now: Millis) {

@@ -43,14 +43,9 @@ impl Served {
                 None => Box::pin(compress(cache, &entry, coding)).await,
             };
         }
-        let response = respond(&entry, request, copy, now);
         let is_stored = reason.is_none() || outcome == Outcome::Stale;
-        Answer {
-            response,
-            outcome,
-            reason,
-            ttl: is_stored.then(|| entry.lifetime.seconds_left(now)),
-        }
+        let ttl = is_stored.then(|| entry.lifetime.seconds_left(now));
+        Answer { response: respond(entry, request, copy, now), outcome, reason, ttl }
     }
 }
 
@@ -62,13 +57,13 @@ async fn compress(cache: &Cache, entry: &Arc<Entry>, coding: Coding) -> Option<(
 }
 
 fn respond(
-    entry: &Arc<Entry>,
+    entry: Arc<Entry>,
     request: &mut Parts,
     copy: Option<(Coding, Bytes)>,
     now: Millis,
 ) -> Response<Body> {
-    let method = &request.method;
-    let is_conditional = entry.status == StatusCode::OK
+    let (method, status, age) = (&request.method, entry.status, entry.lifetime.age(now) / 1000);
+    let is_conditional = status == StatusCode::OK
         && matches!(*method, Method::GET | Method::HEAD)
         && conditions::is_conditional(&request.headers);
     // The request's map has room already, so a plain hit allocates none.
@@ -82,7 +77,7 @@ fn respond(
         true => conditions::select(&request.headers, &headers, plain.len()),
         false => Selection::Whole,
     };
-    headers.insert(AGE, (entry.lifetime.age(now) / 1000).into());
+    headers.insert(AGE, age.into());
     let body = match copy {
         Some((coding, body)) => {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static(coding.name()));
@@ -94,7 +89,7 @@ fn respond(
         None => plain,
     };
     let (status, mut body) = match selection {
-        Selection::Whole => (entry.status, body),
+        Selection::Whole => (status, body),
         other => select(other, &mut headers, body),
     };
     if method == Method::HEAD
