@@ -25,20 +25,23 @@ const MAX_VARIANTS: usize = 128;
 /// What moka and the `Arc` add to an entry, as `benches/run entry` measures it.
 const OVERHEAD: usize = 300;
 
+/// The first 48 bytes share a cache line with the `Arc`'s counts, which other threads keep writing.
+/// So the fields that a hit goes on reading come after them.
+#[repr(C)]
 pub struct Entry {
     /// Where it is stored.
     pub key: Key,
-    pub stamp: Stamp,
-    pub lifetime: Lifetime,
     pub received: Millis,
-    pub status: StatusCode,
-    pub traits: Traits,
-    pub packed: Packed,
-    pub vary: Option<Box<Vary>>,
-    pub copies: OnceLock<Box<Copies>>,
     /// No background refresh starts before this time.
     pub next_refresh: AtomicU64,
+    pub vary: Option<Box<Vary>>,
     pub is_in_l1: AtomicBool,
+    pub stamp: Stamp,
+    pub lifetime: Lifetime,
+    pub packed: Packed,
+    pub copies: OnceLock<Box<Copies>>,
+    pub status: StatusCode,
+    pub traits: Traits,
 }
 
 /// The request headers that an entry depends on.

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use crossbeam_utils::CachePadded;
 use moka::{notification::RemovalCause, ops::compute::Op, sync::Cache};
 use prometheus::IntCounter;
 use thread_local::ThreadLocal;
@@ -33,7 +34,7 @@ struct Shortcut {
 /// That keeps junk URLs from pushing out the hot set.
 pub struct L1 {
     entries: Cache<Key, Arc<Entry>, Prehashed>,
-    shortcuts: ThreadLocal<RefCell<Vec<Shortcut>>>,
+    shortcuts: ThreadLocal<CachePadded<RefCell<Vec<Shortcut>>>>,
     evictions: IntCounter,
     capacity: u64,
     /// Bits of the keys that were lately turned away.
@@ -61,7 +62,8 @@ impl L1 {
     }
 
     pub fn get(&self, key: Key) -> Option<Arc<Entry>> {
-        let shortcuts = self.shortcuts.get_or(|| vec![Shortcut::default(); SHORTCUTS].into());
+        let shortcuts =
+            self.shortcuts.get_or(|| RefCell::new(vec![Shortcut::default(); SHORTCUTS]).into());
         let shortcut = &mut shortcuts.borrow_mut()[key.0 as usize % SHORTCUTS];
         let check = (key.0 >> 64) as u32;
         shortcut.uses = if shortcut.check == check { shortcut.uses.wrapping_add(1) } else { 0 };

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use prometheus::{
     HistogramVec, IntCounter, IntCounterVec,
@@ -81,7 +82,7 @@ pub struct RouteMeters {
 }
 
 /// Each thread counts by itself until the next scrape, so that hits don't contend for the series.
-type Tallies = ThreadLocal<Mutex<[Option<Tally>; Outcome::COUNT]>>;
+type Tallies = ThreadLocal<CachePadded<Mutex<[Option<Tally>; Outcome::COUNT]>>>;
 
 struct Tally {
     requests: LocalIntCounter,
