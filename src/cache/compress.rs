@@ -29,9 +29,12 @@ impl Copies {
         self.0[coding as usize].get_or_try_init(compress).await
     }
 
+    pub fn bodies(&self) -> impl Iterator<Item = &Bytes> {
+        self.0.iter().filter_map(OnceCell::get)
+    }
+
     pub fn weight(&self) -> usize {
-        let bodies = self.0.iter().filter_map(OnceCell::get);
-        size_of::<Self>() + bodies.map(|body| allocated(body.len())).sum::<usize>()
+        size_of::<Self>() + self.bodies().map(|body| allocated(body.len())).sum::<usize>()
     }
 }
 

@@ -1,8 +1,11 @@
 //! A stored answer.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, AtomicU64},
+use std::{
+    hint::black_box,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU64},
+    },
 };
 
 use bytes::Bytes;
@@ -79,6 +82,21 @@ impl Entry {
             copies: OnceLock::new(),
             next_refresh: AtomicU64::new(0),
             is_in_l1: AtomicBool::new(false),
+        }
+    }
+
+    /// Reads a byte of each cache line that a hit begins with, so that the CPU waits for them all at once.
+    #[inline]
+    pub fn prefetch(&self) {
+        let touch = |bytes: &[u8]| {
+            black_box(bytes.iter().take(2048).step_by(64).fold(0, |sum, byte| sum ^ byte));
+        };
+        match self.copies.get() {
+            None => touch(self.packed.bytes()),
+            Some(copies) => {
+                touch(&self.packed.bytes()[self.packed.spans().0]);
+                copies.bodies().for_each(|body| touch(body));
+            }
         }
     }
 

@@ -146,13 +146,6 @@ impl Packed {
         &self.bytes
     }
 
-    /// Reads a byte of each of the first cache lines, so that the CPU waits for them all at once.
-    #[inline]
-    pub fn prefetch(&self) {
-        let lines = self.bytes.iter().take(2048).step_by(64);
-        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
-    }
-
     pub fn tags(&self) -> impl Iterator<Item = Tag> + Clone {
         let end = self.headers_start as usize - size_of::<u32>();
         let (tags, _) = self.bytes[self.tags_start as usize..end].as_chunks();

@@ -156,7 +156,7 @@ impl<'a, 't> Read<'a, 't> {
     pub(super) fn look_in_l1(&mut self) -> Result<Option<Arc<Entry>>, Reason> {
         let l1 = &self.site.cache.l1;
         let Some(mut entry) = l1.get(self.slot) else { return Ok(None) };
-        entry.packed.prefetch();
+        entry.prefetch();
         if self.slot == self.key && !self.follow_vary(&entry)? {
             let Some(variant) = l1.get(self.slot) else { return Ok(None) };
             entry = variant;
