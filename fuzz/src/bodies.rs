@@ -7,7 +7,7 @@ use seawall::{
     },
     policy::difference::{self, Field},
 };
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 fn ids_in(text: &[u8]) -> Option<(Format, Vec<Key>)> {
     let mut ids = Digests::new(1000);
@@ -38,8 +38,12 @@ pub fn difference(input: &[u8]) -> Option<()> {
     let found = difference::find(old, new, &[]);
     assert_eq!(found, difference::find(new, old, &[]));
     assert!(found.as_ref().is_none_or(|place| !place.contains(char::is_control)));
-    if found.is_none() {
-        assert_eq!(serde_json::from_slice::<Value>(old).ok(), serde_json::from_slice(new).ok());
+    if found.is_none() && old != new {
+        let [old, new] = [old, new].map(|body| serde_json::from_slice::<&RawValue>(body).unwrap());
+        // `Value` refuses a number beyond a float's range, even one that a repeated key replaces.
+        if let [Ok(old), Ok(new)] = [old, new].map(|raw| serde_json::from_str::<Value>(raw.get())) {
+            assert_eq!(old, new);
+        }
     }
     let ignored = [Field::parse(str::from_utf8(lines.next()?).ok()?)];
     assert!(found.is_some() || difference::find(old, new, &ignored).is_none());

@@ -129,6 +129,12 @@ mod tests {
     }
 
     #[test]
+    fn of_a_repeated_key_only_the_last_value_counts() {
+        assert_eq!(place(r#"{"e":4,"e":68}"#, r#"{"e":1e999,"e":68}"#, &[]), None);
+        assert_eq!(place(r#"{"e":68}"#, r#"{"e":68,"e":1e999}"#, &[]).unwrap(), "/e");
+    }
+
+    #[test]
     fn layout_and_ignored_fields_are_no_difference() {
         assert_eq!(place(r#"{"a":1,"b":[2]}"#, r#"{ "b": [ 2 ], "a": 1 }"#, &[]), None);
         let (old, new) = (r#"{"at":1,"rows":[{"at":1,"n":1}]}"#, r#"{"rows":[{"at":2,"n":1}]}"#);
