@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    iter,
     net::SocketAddr,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -103,7 +104,6 @@ impl Listener {
         let mut sweeps =
             tokio::time::interval(self.idle_timeout.div_f32(16.0).max(Duration::from_millis(10)));
         loop {
-            // In this order, so that the connections already queued are served before the port closes.
             let accepted = tokio::select! {
                 biased;
                 _ = sweeps.tick() => {
@@ -114,10 +114,7 @@ impl Listener {
                 () = self.closing.cancelled() => break,
             };
             match accepted {
-                Ok((stream, peer)) => {
-                    let (place, closing) = self.connections.admit().await;
-                    tokio::spawn(self.clone().open(stream, peer, place, closing, port.clone()));
-                }
+                Ok((stream, peer)) => self.take_in(stream, peer, &port).await,
                 Err(error) => {
                     tracing::warn!(%error, "can't accept a connection");
                     self.connections.close_idle(Duration::from_secs(1), 100);
@@ -125,8 +122,15 @@ impl Listener {
                 }
             }
         }
-        drop(socket);
+        for (stream, peer) in close_with_queue(socket) {
+            self.take_in(stream, peer, &port).await;
+        }
         self.closed.cancel();
+    }
+
+    async fn take_in(self: &Arc<Self>, stream: TcpStream, peer: SocketAddr, port: &impl Port) {
+        let (place, closing) = self.connections.admit().await;
+        tokio::spawn(self.clone().open(stream, peer, place, closing, port.clone()));
     }
 
     /// Stops accepting, and returns when every connection has answered what it began.
@@ -214,5 +218,30 @@ impl Listener {
         let is_active = || line.has_written.swap(false, Relaxed) || line.is_busy();
         line.has_written.store(false, Relaxed);
         while timeout(silence, &mut connection).await.is_err() && is_active() {}
+    }
+}
+
+/// Closing a socket resets the connections in its queue, and tokio may not have heard of the latest.
+fn close_with_queue(socket: TcpListener) -> Vec<(TcpStream, SocketAddr)> {
+    let Ok(socket) = socket.into_std() else { return Vec::new() };
+    let queued: Vec<_> = iter::from_fn(|| socket.accept().ok()).take(BACKLOG as usize).collect();
+    drop(socket);
+    let adopt = |(stream, peer): (std::net::TcpStream, _)| {
+        stream.set_nonblocking(true).ok()?;
+        Some((TcpStream::from_std(stream).ok()?, peer))
+    };
+    queued.into_iter().filter_map(adopt).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_that_the_runtime_has_not_heard_of_outlives_the_port() {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = std::net::TcpStream::connect(socket.local_addr().unwrap()).unwrap();
+        let peers: Vec<_> = close_with_queue(socket).into_iter().map(|(_, peer)| peer).collect();
+        assert_eq!(peers, [client.local_addr().unwrap()]);
     }
 }
