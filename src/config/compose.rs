@@ -155,17 +155,13 @@ impl PartReader<'_> {
     }
 
     fn check_placeholder(&self, name: &str) -> Result<(), String> {
-        let is_parameter =
-            self.pattern.names().any(|known| known == name) || self.route.params.contains_key(name);
-        match (name, is_parameter) {
-            (USER, true) => {
+        match (name, self.route.check_parameter(self.pattern, name)) {
+            (USER, Ok(())) => {
                 Err("{user} comes only from [auth]: rename the route's parameter".into())
             }
-            (USER, false) if self.file.auth.is_none() => Err("{user} needs [auth]".into()),
-            (USER, false) | (_, true) => Ok(()),
-            _ => Err(format!(
-                "{{{name}}} is not in this route's path; if it is a query parameter, give it a rule in params"
-            )),
+            (USER, Err(_)) if self.file.auth.is_none() => Err("{user} needs [auth]".into()),
+            (USER, Err(_)) => Ok(()),
+            (_, checked) => checked,
         }
     }
 }

@@ -110,17 +110,19 @@ impl RouteTable {
 
     fn template(&self, pattern: &Pattern, key: &str, text: &str) -> Result<Template, Invalid> {
         let template: Template = text.trim().parse().map_err(|cause| Invalid::new(key, cause))?;
-        let is_known = |name: &str| {
-            pattern.names().any(|known| known == name) || self.params.contains_key(name)
-        };
-        if let Some(name) = template.names().find(|name| !is_known(name)) {
-            let cure = "if it is a query parameter, give it a rule in params";
-            return Err(Invalid::new(
-                key,
-                format!("{{{name}}} is not in this route's path; {cure}"),
-            ));
-        }
+        let known = template.names().try_for_each(|name| self.check_parameter(pattern, name));
+        known.map_err(|cause| Invalid::new(key, cause))?;
         Ok(template)
+    }
+
+    /// A template may name a parameter of the path, or one that has a rule.
+    pub fn check_parameter(&self, pattern: &Pattern, name: &str) -> Result<(), String> {
+        if pattern.names().any(|known| known == name) || self.params.contains_key(name) {
+            return Ok(());
+        }
+        Err(format!(
+            "{{{name}}} is not in this route's path; if it is a query parameter, give it a rule in params"
+        ))
     }
 
     fn expiry(&self) -> Expiry {
