@@ -9,12 +9,16 @@ use seawall::{
     cache::{entry::Entry, format::Draft},
     fleet::{Stamp, event},
     layers::Cursor,
-    policy::{change::Step, key::Key, storing::Terms},
+    policy::{
+        change::Step,
+        key::{ENTRY_FORMAT, Key},
+        storing::Terms,
+    },
 };
 
 pub fn entry(input: &[u8]) -> Option<()> {
     let (key, now) = (Key(7), 784_111_777_000);
-    let content = [b"SW\x02", input].concat();
+    let content = [&[b'S', b'W', ENTRY_FORMAT], input].concat();
     let checksum = crc32fast::hash(&[&key.0.to_be_bytes(), &content[..]].concat());
     let entry =
         Arc::new(Entry::decode(key, [&content[..], &checksum.to_be_bytes()].concat(), now)?);

@@ -4,7 +4,6 @@ use seawall::config::Config;
 
 use super::shop::*;
 use crate::support::{
-    Certificates,
     database::{Database, PASSWORD, is_mysql, url_at},
     *,
 };

@@ -5,7 +5,6 @@ use seawall::origin::Body;
 use tokio::net::UnixListener;
 
 use super::peers::{Link, Service, pipe, read_all};
-use crate::support::Certificates;
 use crate::support::*;
 
 /// Says how it was reached.
