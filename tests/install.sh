@@ -47,6 +47,13 @@ need_valkey() {
     export VALKEY_SERVER=$prefix/bin/valkey-server
 }
 
+# Debian keeps the server's programs off the PATH, in a folder for each version.
+need_postgres() {
+    if [[ -z ${POSTGRES_BIN:-} ]] && ! compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null; then
+        need postgres:postgresql
+    fi
+}
+
 # npm_packages FOLDER
 # Installs the folder's locked packages, unless they are there and up to date.
 npm_packages() {

@@ -2,32 +2,28 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
-use mysql_async::{Opts, OptsBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use url::{Position, Url};
 
-use super::{FilterTable, Invalid, Secret, units::Span};
-use crate::{
-    policy::{FilterKey, Pattern, Routes, Template},
-    system::tls,
-};
+use super::{Database, FilterTable, Invalid, Secret, units::Span};
+use crate::policy::{FilterKey, Pattern, Routes, Template};
 
 const MAX_TABLES: usize = 256;
 /// Each column may have several spellings, and a template is filled with every combination.
 const MAX_COLUMNS_PER_TEMPLATE: usize = 4;
-const MAX_EVENT_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ChangesTable {
+    /// The PostgreSQL database whose publication `seawall` is followed: "postgres://USER:PASSWORD@HOST:5432/DATABASE", with libpq's parameters such as "?sslmode=verify-full". Give this or `mysql`.
+    pub postgres: Option<Secret>,
     /// The MySQL or MariaDB server whose binlog is followed: "mysql://USER:PASSWORD@HOST:3306". Add "?require_ssl=true" for TLS.
-    pub mysql: Secret,
+    pub mysql: Option<Secret>,
     /// A PEM file with the authority that signed the server's certificate. It turns TLS on.
     pub ca: Option<PathBuf>,
     /// Each purge is repeated after this long, since a commit reaches the binlog before readers and replicas see it. "0s" for never, at most "10m". Default: "500ms".
     pub invalidate_again: Option<Span>,
-    /// What a changed row purges, by "DATABASE.TABLE". In each template, `{name}` is a column.
+    /// What a changed row purges, by "SCHEMA.TABLE" on PostgreSQL and "DATABASE.TABLE" on MySQL. In each template, `{name}` is a column.
     pub tables: BTreeMap<String, TableKeys>,
 }
 
@@ -51,39 +47,6 @@ pub struct Feed {
     pub server: Database,
     pub again: Duration,
     pub tables: Vec<Table>,
-}
-
-/// Shows only its address, so that the password can't reach a log.
-#[derive(Clone, PartialEq)]
-pub struct Database {
-    options: Opts,
-    ca: Option<PathBuf>,
-}
-
-impl Database {
-    /// Reads the authority's file anew, since it may have been rotated.
-    pub fn options(&self) -> anyhow::Result<Opts> {
-        let Some(ca) = &self.ca else { return Ok(self.options.clone()) };
-        let roots = tls::certificates("changes.ca", ca)?;
-        let trust = (self.options.ssl_opts().cloned().unwrap_or_default())
-            .with_root_certs(roots.iter().map(|root| root.to_vec().into()).collect())
-            .with_disable_built_in_roots(true);
-        Ok(OptsBuilder::from_opts(self.options.clone()).ssl_opts(trust).into())
-    }
-
-    /// Without the login.
-    pub fn address(&self) -> String {
-        match self.options.socket() {
-            Some(socket) => socket.to_owned(),
-            None => format!("{}:{}", self.options.ip_or_hostname(), self.options.tcp_port()),
-        }
-    }
-}
-
-impl fmt::Debug for Database {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.address())
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -131,7 +94,7 @@ impl ChangesTable {
         let mut tables: Vec<Table> = Vec::new();
         for (key, keys) in &self.tables {
             let fault = |cause| Invalid::new(key, cause).under("tables");
-            let name = table_name(key).ok_or_else(|| fault("must be \"DATABASE.TABLE\""))?;
+            let name = table_name(key).ok_or_else(|| fault("must be \"SCHEMA.TABLE\", as in \"public.shops\", or on MySQL \"DATABASE.TABLE\""))?;
             let folded = name.to_string().to_lowercase();
             if tables.iter().any(|other| other.name.to_string().to_lowercase() == folded) {
                 return Err(fault("names the same table as another key"));
@@ -139,40 +102,24 @@ impl ChangesTable {
             let table = keys.validate(name, routes, filters);
             tables.push(table.map_err(|invalid| invalid.under(key).under("tables"))?);
         }
-        let server = self.server().map_err(|cause| Invalid::new("mysql", cause))?;
-        Ok(Feed { server, again, tables })
+        Ok(Feed { server: self.server()?, again, tables })
     }
 
-    /// Errors are fixed text, because the URL parsers' messages may quote a part of the password.
-    fn server(&self) -> Result<Database, &'static str> {
-        const SHAPE: &str = "must look like mysql://USER:PASSWORD@HOST:3306, with any of \
-                             / ? # @ % in the password percent-encoded";
-        let mut url = Url::parse(self.mysql.0.trim()).map_err(|_| SHAPE)?;
-        if url.scheme().starts_with("postgres") {
-            return Err("takes MySQL or MariaDB; with PostgreSQL, call the purge API");
-        }
-        if !matches!(url.scheme(), "mysql" | "mariadb")
-            || url.username().is_empty()
-            || url[Position::BeforePath..].contains('@')
-        {
-            return Err(SHAPE);
-        }
-        url.set_scheme("mysql").map_err(|()| SHAPE)?;
-        url.set_path("");
-        let options = Opts::from_url(url.as_str()).map_err(|_| match url.query() {
-            Some(_) => "has a parameter that is unknown or wrong; for TLS it is require_ssl=true",
-            None => SHAPE,
-        })?;
-        let options = OptsBuilder::from_opts(options)
-            .prefer_socket(false)
-            .max_allowed_packet(Some(MAX_EVENT_BYTES));
-        Ok(Database { options: options.into(), ca: self.ca.clone() })
+    fn server(&self) -> Result<Database, Invalid> {
+        let ca = self.ca.as_deref();
+        let (key, server) = match (&self.postgres, &self.mysql) {
+            (Some(url), None) => ("postgres", Database::postgres(&url.0, ca)),
+            (None, Some(url)) => ("mysql", Database::mysql(&url.0, ca)),
+            (Some(_), Some(_)) => ("mysql", Err("give `postgres` or `mysql`, not both")),
+            (None, None) => ("postgres", Err("give the database's URL, as `postgres` or `mysql`")),
+        };
+        server.map_err(|cause| Invalid::new(key, cause))
     }
 }
 
 fn table_name(key: &str) -> Option<TableName> {
     let part = |text: &str| {
-        let name = text.trim().trim_matches('`');
+        let name = text.trim().trim_matches(['`', '"']);
         (!name.is_empty() && !name.contains(char::is_control)).then(|| name.to_owned())
     };
     let (database, table) = key.split_once('.')?;

@@ -1,7 +1,7 @@
 //! Hides secrets in a line of the file that an error shows. The line may not be valid TOML.
 
 /// The value of a key that ends in one of these words, however misspelt, is never shown.
-const SECRET_KEYS: [&str; 4] = ["token", "password", "secret", "mysql"];
+const SECRET_KEYS: [&str; 5] = ["token", "password", "secret", "mysql", "postgres"];
 
 /// The line without control characters, and cut where a secret may begin.
 pub(crate) fn shown_line(line: &str) -> String {

@@ -6,6 +6,7 @@
 pub(crate) mod auth;
 pub(crate) mod changes;
 mod compose;
+pub(crate) mod database;
 pub(crate) mod file;
 pub(crate) mod filter;
 mod guards;
@@ -26,7 +27,8 @@ use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc};
 
 pub use self::source::ConfigError;
 pub(crate) use self::{
-    changes::{Database, TableName},
+    changes::TableName,
+    database::Database,
     filter::FilterTable,
     invalid::Invalid,
     layers::{LayerKind, Spec},

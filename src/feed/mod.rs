@@ -7,6 +7,7 @@ mod checkpoint;
 mod follower;
 mod impact;
 mod mysql;
+mod postgres;
 mod repeats;
 mod status;
 

@@ -1,10 +1,11 @@
-//! TLS for the public port, the origin and Redis, from the PEM files that a configuration names.
+//! TLS for the public port, the origin, Redis and the database, from the PEM files that a configuration names.
 
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, ensure};
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig,
+    client::WantsClientCert,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
@@ -32,6 +33,17 @@ pub(crate) fn client(
     trusts_system: bool,
     identity: Option<Identity>,
 ) -> anyhow::Result<TlsConnector> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots(table, ca, trusts_system)?);
+    Ok(Arc::new(with_identity(table, builder, identity)?).into())
+}
+
+pub(crate) fn roots(
+    table: &str,
+    ca: Option<&Path>,
+    trusts_system: bool,
+) -> anyhow::Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     if let Some(path) = ca {
         roots.add_parsable_certificates(certificates(&format!("{table}.ca"), path)?);
@@ -41,14 +53,18 @@ pub(crate) fn client(
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
     ensure!(!roots.is_empty(), "the system has no root certificates: set {table}.ca");
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
-    let config = match identity {
-        Some(own) => identify(table, own, |chain, key| builder.with_client_auth_cert(chain, key))?,
-        None => builder.with_no_client_auth(),
-    };
-    Ok(Arc::new(config).into())
+    Ok(roots)
+}
+
+pub(crate) fn with_identity(
+    table: &str,
+    builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+    identity: Option<Identity>,
+) -> anyhow::Result<ClientConfig> {
+    match identity {
+        Some(own) => identify(table, own, |chain, key| builder.with_client_auth_cert(chain, key)),
+        None => Ok(builder.with_no_client_auth()),
+    }
 }
 
 /// Reads a chain and its key, and hands them to `build`.

@@ -95,6 +95,9 @@ pub(crate) fn text(row: &Row, index: usize) -> String {
 
 impl Session {
     pub(crate) async fn open(server: &Database) -> Result<Self, Error> {
+        let Database::Mysql(server) = server else {
+            return Err(Error::Other("it is not a MySQL server".into()));
+        };
         let options =
             server.options().map_err(|cause| Error::Other(format!("{cause:#}").into()))?;
         let mut resolved = OptsBuilder::from_opts(options.clone());

@@ -2,7 +2,7 @@
 
 use super::shop::{self, *};
 use crate::support::{
-    database::{Database, is_mysql, url_at},
+    database::{Database, Kind, is_mysql},
     *,
 };
 
@@ -22,7 +22,7 @@ async fn remake(database: &Database, fleet: &Fleet, definition: &str) {
 async fn no_column_is_read_in_the_place_of_another() {
     let database = shop::database().await;
     let line = Relay::start(database.addr()).await;
-    let fleet = Fleet::without_redis(&toml(&url_at(line.addr()), "")).await;
+    let fleet = Fleet::without_redis(&toml(&Kind::Mysql.url_at(line.addr()), "")).await;
     follower(&fleet).await;
 
     // The feed has seen no row of the table yet, so the table's id in the binlog tells nothing.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::shop::{self, *};
-use crate::support::{database::url_at, *};
+use crate::support::{database::Kind, *};
 
 const UPDATE: &str = "UPDATE items SET stock = stock + 1 WHERE id = 1";
 const POSITION: &str = r#"seawall_changes_wide_purges_total{cause="position"}"#;
@@ -13,7 +13,8 @@ async fn the_feed_follows_the_server_that_is_behind_its_address() {
     // Both have server_id 1, as a restored copy has.
     let (old, new) = tokio::join!(shop::database(), shop::database());
     let address = Relay::start(old.addr()).await;
-    let fleet = Fleet::plan(&toml(&url_at(address.addr()), "")).processes().start(1).await;
+    let fleet =
+        Fleet::plan(&toml(&Kind::Mysql.url_at(address.addr()), "")).processes().start(1).await;
     follower(&fleet).await;
     assert_eq!(purged(&old, &fleet, &PAGES, UPDATE).await, ITEM_1);
 

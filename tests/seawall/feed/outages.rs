@@ -2,7 +2,7 @@
 
 use super::shop::{self, *};
 use crate::support::{
-    database::{Database, is_mysql, url_at},
+    database::{Database, Kind, is_mysql},
     *,
 };
 
@@ -14,7 +14,7 @@ async fn the_feed_misses_nothing_through_outages() {
     another_sidecar_makes_up_for_a_follower_that_died_before_it_published(&database).await;
 
     let line = Relay::start(database.addr()).await;
-    let fleet = Fleet::start(1, &toml(&url_at(line.addr()), "")).await;
+    let fleet = Fleet::start(1, &toml(&Kind::Mysql.url_at(line.addr()), "")).await;
     follower(&fleet).await;
 
     let rotated = format!("FLUSH BINARY LOGS; {UPDATE}; FLUSH BINARY LOGS");

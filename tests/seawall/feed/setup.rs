@@ -4,7 +4,7 @@ use seawall::Config;
 
 use super::shop::*;
 use crate::support::{
-    database::{Database, PASSWORD, is_mysql, url_at},
+    database::{Database, Kind, PASSWORD, is_mysql},
     *,
 };
 
@@ -20,7 +20,7 @@ async fn check(toml: &str, options: &[&str]) -> Ran {
 
 #[tokio::test]
 async fn check_names_what_the_database_lacks() {
-    let mut database = Database::start(&["--skip-log-bin"]).await;
+    let mut database = Database::start(Kind::Mysql, &["--skip-log-bin"]).await;
     database.sql(TABLES).await;
     let usual = toml(&database.url(), "");
     check(&usual, &[]).await.fails().says("log_bin is OFF").says("my.cnf");
@@ -147,7 +147,7 @@ async fn a_refused_login_stops_no_request_and_shows_no_password(database: &Datab
 #[tokio::test]
 async fn a_database_that_is_down_fails_only_a_check_that_connects() {
     let nobody = Port::reserve();
-    let usual = toml(&url_at(nobody.addr()), "");
+    let usual = toml(&Kind::Mysql.url_at(nobody.addr()), "");
     check(&usual, &[]).await.fails().says(&format!("can't use the database at {}", nobody.addr()));
     check(&usual, &["--offline"]).await.succeeds();
 
@@ -169,7 +169,7 @@ fn mistakes_in_the_file_are_named_without_the_password() {
         message
     };
     for (url, cause) in [
-        ("postgres://seawall:s3cret@db", "purge API"),
+        ("postgres://seawall:s3cret@db", "name the key `postgres`"),
         ("mysql://seawall:12/s3cret@db", "percent-encoded"),
         ("mysql://seawall:s3cret#x@db", "percent-encoded"),
         ("seawall:s3cret@tcp(db:3306)/", "must look like"),

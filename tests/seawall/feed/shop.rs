@@ -1,6 +1,9 @@
 //! The setting of the feed's stories: a shop's database, and a fleet that follows it.
 
-use crate::support::{database::Database, *};
+use crate::support::{
+    database::{Database, Kind},
+    *,
+};
 
 pub const FOLLOWING: &str = r#"seawall_changes_state{state="following"}"#;
 pub const FAILING: &str = r#"seawall_changes_state{state="failing"}"#;
@@ -56,7 +59,7 @@ pub const ITEMS: [&str; 3] = ["/items/1", "/items/1/stock", "/items/2"];
 pub const NOTHING: [&str; 0] = [];
 
 pub async fn database() -> Database {
-    let database = Database::start(&[]).await;
+    let database = Database::start(Kind::Mysql, &[]).await;
     database.sql(&[TABLES, GRANTS].concat()).await;
     database
 }

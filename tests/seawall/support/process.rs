@@ -92,6 +92,14 @@ impl Process {
         child.wait().ok();
     }
 
+    /// SIGQUIT, if it still runs. The process is gone when this returns.
+    pub fn quit(&self) {
+        if self.is_running() {
+            kill(Pid::from_raw(self.id() as i32), Signal::SIGQUIT).ok();
+            self.child.lock().wait().ok();
+        }
+    }
+
     /// Waits for the end of the process and of its output.
     pub async fn exited(&self) -> ExitStatus {
         eventually("the process ends", async || !self.is_running() && self.reader.is_finished())

@@ -5,7 +5,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::support::{database::Database, *};
+use crate::support::{
+    database::{Database, Kind},
+    *,
+};
 
 const SERVICE: &str = r#"
     filters.shops = { source = "/internal/shop-ids", probe = "0/s" }
@@ -137,7 +140,7 @@ async fn every_dashboard_query_has_data_and_the_hit_rate_is_what_the_client_coun
     let origin = Origin::start().await;
     origin.collection("/shops", 1..=300);
     origin.list_ids("/internal/shop-ids", "/shops");
-    let database = Database::start(&[]).await;
+    let database = Database::start(Kind::Mysql, &[]).await;
     database.sql(SCHEMA).await;
     let toml = merge(&[SERVICE, &format!("changes.mysql = {:?}", database.url())]);
     let fleet = Fleet::plan(&toml).origin(&origin).start(2).await;
