@@ -36,6 +36,11 @@ pub use self::{
 pub mod internals {
     pub use crate::{
         config::{redis::RedisTable, units::Span},
+        feed::{
+            catalog::{Catalog, Column, Definitions, Dialect, Index, Kind, Relation},
+            key_type::{Folded, KeyType, KeyValue},
+            lookup::{Dependency, Found, LookUp},
+        },
         fleet::{FetchedAt, event},
         guard::filter::{
             bloom::{Digests, ShortId},
@@ -54,6 +59,7 @@ pub mod internals {
                 storing::{self, Received},
             },
             invalidation::{
+                row_pattern::{RowPattern, TableId},
                 scope::FleetShapes,
                 shapes::Shapes,
                 write::{Ending, Write},

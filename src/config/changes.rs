@@ -49,7 +49,7 @@ pub struct Feed {
     pub tables: Vec<Table>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
 pub struct TableName {
     pub database: String,
     pub table: String,

@@ -3,9 +3,12 @@
 //! `mysql` turns a binlog into commits, `impact` turns their rows into purges, and the `follower`
 //! publishes those, repeats them as `repeats`, and moves the `checkpoint`.
 
+pub(crate) mod catalog;
 mod checkpoint;
 mod follower;
 mod impact;
+pub(crate) mod key_type;
+pub(crate) mod lookup;
 mod mysql;
 mod postgres;
 mod repeats;
