@@ -95,6 +95,7 @@ impl Admin {
             }
             ("GET", Resource::ScheduledPurges) => purge::list(schedule).await,
             ("DELETE", Resource::ScheduledPurge) => purge::cancel(schedule, &param("id")).await,
+            ("POST", Resource::Sync) => purge::sync(proxy).await,
             ("POST", Resource::Filter) => {
                 purge::teach(proxy, &param("name"), read_json(body).await?).await
             }

@@ -111,12 +111,12 @@ impl Parts {
     fn proxy(&self, config: Config, origin: Arc<Origin>) -> Arc<Proxy> {
         // First, so that nothing is fetched by these routes before writes under way obey them.
         self.foundation.in_flight.newest_routes.store(config.routes.clone());
-        self.changes.configure(config.changes.as_ref());
+        let feed = self.changes.configure(config.changes.as_ref());
         self.filters.configure(&config, &origin);
         self.foundation.layers.configure(&config, &origin);
         self.inspector.configure(&config.routes);
         let foundation = self.foundation.clone();
-        Arc::new(Proxy::new(config, origin, foundation, &self.filters, &self.request_metrics))
+        Arc::new(Proxy::new(config, origin, foundation, feed, &self.filters, &self.request_metrics))
     }
 }
 
@@ -214,6 +214,7 @@ impl App {
         let proxy = self.state.proxy.load_full();
         let (writes, fleet) = (&proxy.in_flight.writes, &proxy.store.fleet);
         self.state.draining.store(true, Relaxed);
+        self.parts.changes.retire();
         tokio::time::sleep(proxy.config.server.drain_delay.0).await;
         let finish = async {
             self.public.close().await;
@@ -223,8 +224,8 @@ impl App {
         if timeout(proxy.config.server.drain_timeout.0, finish).await.is_err() {
             tracing::warn!("requests were still under way at the end of server.drain_timeout");
         }
-        self.parts.changes.configure(None);
         let _ = timeout(FLUSH_TIMEOUT, self.admin.close()).await;
+        self.parts.changes.stop().await;
         let _ = timeout(FLUSH_TIMEOUT, self.state.schedule.hand_over()).await;
         if timeout(FLUSH_TIMEOUT, fleet.flush()).await.is_err() {
             tracing::warn!(

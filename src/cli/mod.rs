@@ -8,6 +8,7 @@ mod purge;
 mod run;
 mod schema;
 mod shadow;
+mod sync;
 mod top;
 mod warm;
 
@@ -36,6 +37,8 @@ enum Command {
     Warm(warm::Warm),
     /// Invalidate entries on every sidecar.
     Purge(purge::Purge),
+    /// Wait until every sidecar has applied what the database has committed.
+    Sync(sync::Sync),
     /// Exit 0 if a running sidecar is ready.
     Ready(admin::AdminPort),
     /// Make a running sidecar unready, and send its clients away, ahead of SIGTERM.
@@ -55,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Shadow(shadow) => block_on(shadow.run()),
         Command::Warm(warm) => block_on(warm.run()),
         Command::Purge(purge) => block_on(purge.run()),
+        Command::Sync(sync) => block_on(sync.run()),
         Command::Ready(admin) => block_on(admin.ready()),
         Command::Drain(admin) => block_on(admin.drain()),
         Command::Schema => print_json(&schema::schema()),

@@ -1,37 +1,44 @@
-//! Takes the lease, publishes what each commit purges, and saves the position behind it.
+//! Takes turns at following the feed: the lease, where to start, and what to do after a failure.
 
 use std::{
     panic::AssertUnwindSafe,
-    sync::Arc,
-    time::{Duration, Instant},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{
-    checkpoint::{Checkpoint, Turn},
-    mysql::{BinlogPosition, Failure, Reader, Update, moved},
-    repeats::Repeats,
+    address::moved,
+    checkpoint::{Checkpoint, Mode, Saved, Turn},
+    publisher::{End, Publisher, TICK},
+    source::{Failure, Opened, Position, Source},
     status::Status,
+    subscription::Subscription,
+    tables::Tables,
 };
-use crate::{
-    config::changes::Feed,
-    fleet::{Delivery, Fleet},
-};
+use crate::policy::invalidation::signal::Era;
 
 const ASK_EVERY: Duration = Duration::from_millis(500);
-const TICK: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// After this many failures from one position, what follows it is taken to be unreadable.
 const ATTEMPTS: u32 = 3;
+/// The longest that a new follower waits for the last one to reach its start.
+const OVERLAP: Duration = Duration::from_secs(3);
+/// The longest that a sidecar delays its exit for a hand-over.
+const HAND_OVER: Duration = Duration::from_secs(4);
 
-pub(crate) struct Follower {
-    pub feed: Feed,
-    pub fleet: Arc<Fleet>,
+pub(super) struct Follower {
+    pub subscription: Arc<Subscription>,
     pub checkpoint: Checkpoint,
     pub status: Status,
+    /// The sidecar is draining, so it takes no new turn.
+    pub is_retiring: AtomicBool,
+    is_following: AtomicBool,
 }
 
 #[derive(Default)]
@@ -39,19 +46,32 @@ struct Setbacks {
     /// Failures of any kind since the reader last moved on or caught up.
     in_a_row: u32,
     /// Where the last attempt began, and how often the stream has failed from there.
-    position: Option<BinlogPosition>,
+    position: Option<Position>,
     from_position: u32,
 }
 
 impl Follower {
-    pub(crate) async fn run(self) {
+    pub(super) fn new(
+        subscription: Arc<Subscription>,
+        checkpoint: Checkpoint,
+        status: Status,
+    ) -> Self {
+        let (is_retiring, is_following) = Default::default();
+        Self { subscription, checkpoint, status, is_retiring, is_following }
+    }
+
+    pub(super) async fn run<S: Source>(&self) {
         let mut setbacks = Setbacks::default();
         // Until the first sync, a call would only find Redis not yet connected.
-        self.fleet.catch_up(Instant::now()).await;
+        self.subscription.fleet.catch_up(Instant::now()).await;
         loop {
-            let pause = match self.checkpoint.take_turn().await {
+            let turn = match self.is_retiring.load(Relaxed) {
+                true => Ok(None),
+                false => self.checkpoint.take_turn().await,
+            };
+            let pause = match turn {
                 // The lease ends with the turn, so a sidecar that fails lets another try.
-                Ok(Some(turn)) => self.follow(turn, &mut setbacks).await,
+                Ok(Some(turn)) => self.follow::<S>(turn, &mut setbacks).await,
                 Ok(None) => {
                     self.status.standby();
                     ASK_EVERY
@@ -65,18 +85,26 @@ impl Follower {
         }
     }
 
-    /// Follows until the lease is lost or something fails. Returns how long to pause.
-    async fn follow(&self, turn: Turn, setbacks: &mut Setbacks) -> Duration {
-        if setbacks.position != turn.position {
-            *setbacks = Setbacks { position: turn.position.clone(), ..Setbacks::default() };
+    /// Returns when another sidecar has taken over, or none is going to.
+    pub(super) async fn hand_over(&self) {
+        self.is_retiring.store(true, Relaxed);
+        let (fleet, deadline) = (&self.subscription.fleet, Instant::now() + HAND_OVER);
+        while self.is_following.load(Relaxed) && !fleet.is_alone() && Instant::now() < deadline {
+            sleep(TICK / 4).await;
         }
-        let position = turn.position.clone().filter(|_| setbacks.from_position < ATTEMPTS);
-        let repeats = Mutex::new(Repeats::new(&self.feed));
-        // The binlog crate panics on some malformed events.
-        let read = AssertUnwindSafe(self.read(position, &repeats, setbacks)).catch_unwind();
-        let failure = tokio::select! {
-            failure = read => failure.unwrap_or(Failure::Stream("an event is malformed".into())),
-            () = self.repeat_and_save(&turn, &repeats) => return Duration::ZERO,
+    }
+
+    /// Follows until the turn is over or something fails. Returns how long to pause.
+    async fn follow<S: Source>(&self, turn: Turn, setbacks: &mut Setbacks) -> Duration {
+        let failure = loop {
+            // The binlog crate panics on some malformed events.
+            let end = AssertUnwindSafe(self.read::<S>(&turn, setbacks)).catch_unwind().await;
+            self.is_following.store(false, Relaxed);
+            match end.unwrap_or_else(|_| Failure::Stream("an event is malformed".into()).into()) {
+                End::Failed(failure) => break failure,
+                End::EraIsOver if !self.is_retiring.load(Relaxed) && !turn.is_over() => {}
+                End::EraIsOver | End::TurnIsOver => return Duration::ZERO,
+            }
         };
         match failure {
             Failure::Server(_) => {}
@@ -88,63 +116,87 @@ impl Follower {
         LONGEST_PAUSE.min(TICK.saturating_mul(setbacks.in_a_row))
     }
 
-    async fn read(
-        &self,
-        position: Option<BinlogPosition>,
-        repeats: &Mutex<Repeats<'_>>,
-        setbacks: &mut Setbacks,
-    ) -> Failure {
-        let reader = match Reader::open(&self.feed, position).await {
-            Ok(reader) => reader,
-            Err(failure) => return failure,
-        };
-        let followed = reader.server().to_owned();
+    async fn read<S: Source>(&self, turn: &Turn, setbacks: &mut Setbacks) -> End {
+        let (publisher, Opened { reader, probe, start }) =
+            match self.begin::<S>(turn, setbacks).await {
+                Ok(begun) => begun,
+                Err(failure) => return failure.into(),
+            };
+        self.is_following.store(true, Relaxed);
+        let database = &self.subscription.feed.server;
+        let caught_up = || (setbacks.in_a_row, setbacks.from_position) = (0, 0);
         tokio::select! {
-            failure = self.publish(reader, repeats, setbacks) => failure,
-            failure = moved(&self.feed.server, &followed, |line| self.status.warn(line)) => failure,
+            end = publisher.run(reader, probe, caught_up) => end,
+            failure = moved::<S>(database, &start.server, |line| self.status.warn(line)) => failure.into(),
         }
     }
 
-    async fn publish(
-        &self,
-        mut reader: Reader<'_>,
-        repeats: &Mutex<Repeats<'_>>,
+    /// Opens the source, claims the checkpoint, and purges whatever may have been missed.
+    async fn begin<'a, S: Source>(
+        &'a self,
+        turn: &'a Turn,
         setbacks: &mut Setbacks,
-    ) -> Failure {
-        loop {
-            match reader.next().await {
-                Ok(Update::Commit { impact, position, age }) => {
-                    let change = impact.change();
-                    repeats.lock().add(&change, position);
-                    self.fleet.announce(change);
-                    self.status.count(&impact);
-                    self.status.following(age);
-                }
-                Ok(Update::CaughtUp) => {
-                    (setbacks.in_a_row, setbacks.from_position) = (0, 0);
-                    self.status.following(Duration::ZERO);
-                }
-                Ok(Update::Behind(age)) => self.status.following(age),
-                Ok(Update::SetupIssue(issue)) => self.status.warn(issue.to_string()),
-                Err(failure) => return failure,
-            }
+    ) -> Result<(Publisher<'a>, Opened<S>), Failure> {
+        let Subscription { feed, client, .. } = &*self.subscription;
+        let in_redis = |error: crate::redis::Error| Failure::Server(error.to_string());
+        let before = self.checkpoint.read().await.map_err(in_redis)?;
+        if setbacks.position != before.position {
+            *setbacks = Setbacks { position: before.position.clone(), ..Setbacks::default() };
         }
+        let saved = before.position.clone().filter(|_| setbacks.from_position < ATTEMPTS);
+        let catalog = if feed.learns { Some(client.catalog().await?) } else { None };
+        let tables = Arc::new(Tables::new(&feed.tables, catalog.as_ref()));
+        let opened = S::open(&feed.server, &tables, saved.clone()).await?;
+        let has_gap =
+            saved.as_ref() != Some(&opened.start) && !self.overlaps(before, &opened.start).await;
+
+        self.checkpoint.write(turn, Mode::Claim, &Saved::default()).await.map_err(in_redis)?;
+        let claimed = self.checkpoint.read().await.map_err(in_redis)?;
+        let catalog = catalog.map_or(0, |catalog| catalog.fingerprint());
+        let heard = self.subscription.announced().era.number;
+        let kept = claimed.era.filter(|era| era.catalog == catalog && era.number >= heard);
+        let era = match kept {
+            Some(era) => era,
+            None => {
+                let last = heard.max(claimed.era.unwrap_or_default().number);
+                self.new_era(turn, last, catalog).await.map_err(in_redis)?
+            }
+        };
+        for pattern in claimed.patterns.into_iter().filter(|_| kept.is_some()) {
+            tables.adopt(pattern);
+        }
+        let publisher = Publisher::new(self, turn, tables, era);
+        publisher.begin(opened.start.clone(), has_gap, kept.is_none());
+        Ok((publisher, opened))
     }
 
-    /// Returns when the turn is over.
-    async fn repeat_and_save(&self, turn: &Turn, repeats: &Mutex<Repeats<'_>>) {
-        let mut unsaved = None;
-        while !turn.is_over() {
-            sleep(TICK).await;
-            let (change, reached) = repeats.lock().take_due();
-            self.fleet.announce(change);
-            unsaved = reached.or(unsaved);
-            if let Some(position) = &unsaved
-                && self.fleet.confirm().await != Delivery::Queued
-                && self.checkpoint.save(position).await.is_ok()
-            {
-                unsaved = None;
+    /// Whether a follower that is leaving publishes everything up to `start`. A source that can't
+    /// resume needs that, or a deploy would purge every table.
+    async fn overlaps(&self, mut last: Saved, start: &Position) -> bool {
+        // A position that is already past the start is from a database that has been rolled back.
+        if last.position.as_ref().is_none_or(|position| position.has_reached(start)) {
+            return false;
+        }
+        let (began, mut heard) = (Instant::now(), Instant::now());
+        while last.farewell.is_some() && began.elapsed() < OVERLAP && heard.elapsed() < 5 * TICK {
+            sleep(TICK / 2).await;
+            let Ok(now) = self.checkpoint.read().await else { return false };
+            if now.position.as_ref().is_some_and(|position| position.has_reached(start)) {
+                return true;
+            }
+            if now.farewell != last.farewell {
+                (last, heard) = (now, Instant::now());
             }
         }
+        false
+    }
+
+    /// The position goes too. It is saved again once the era's first purge is in the log, so if this
+    /// sidecar dies before, the next follower purges in its place.
+    async fn new_era(&self, turn: &Turn, last: u64, catalog: u64) -> Result<Era, crate::redis::Error> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let era = Era { number: last.saturating_add(1).max(now.as_millis() as u64), catalog };
+        let saved = Saved { era: Some(era), ..Saved::default() };
+        self.checkpoint.write(turn, Mode::Reset, &saved).await.map(|_| era)
     }
 }

@@ -3,10 +3,16 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
 };
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::{
+    matches::Matches,
+    row::{Operation, Row},
+    tables::Tables,
+};
 use crate::{
     config::changes::{Table, Target},
     message::path,
@@ -16,11 +22,8 @@ use crate::{
 /// A template that one transaction fills in more ways than this is purged as a whole.
 const MAX_FILLINGS: usize = 5000;
 
-/// For each of a table's `columns`, the ways in which a URL may spell its value; none if unknown.
-pub(crate) type SpeltRow = Vec<Vec<String>>;
-
-/// The spellings of each of a template's placeholders, in order.
-type Values<'r> = Vec<&'r [String]>;
+/// For each of a template's placeholders, the ways in which a URL may spell it; none if unknown.
+type Values = Vec<Vec<String>>;
 
 /// Why a change purges more than its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -42,7 +45,7 @@ impl WideCause {
             Self::Statement => "a change was logged as a statement, without its rows",
             Self::Cascade => "a foreign key may have changed rows, which the binlog leaves out",
             Self::Unreadable => "a column or an event could not be read; run `seawall check`",
-            Self::Position => "there is no position in the binlog to resume from",
+            Self::Position => "the feed could not resume where it had stopped",
         }
     }
 }
@@ -52,34 +55,49 @@ enum Reach {
     Wide,
 }
 
-pub(crate) struct Impact<'t> {
-    tables: &'t [Table],
+pub(crate) struct Impact {
+    tables: Arc<Tables>,
     /// By the indexes of a table and of its target.
     reaches: BTreeMap<(usize, usize), Reach>,
+    /// By the index of a table that is learned about.
+    matches: BTreeMap<usize, Matches>,
     /// How many changed, by the index of their table.
     pub rows: BTreeMap<usize, u64>,
     pub causes: BTreeSet<(usize, WideCause)>,
 }
 
-impl<'t> Impact<'t> {
-    pub(crate) fn new(tables: &'t [Table]) -> Self {
-        Self { tables, reaches: BTreeMap::new(), rows: BTreeMap::new(), causes: BTreeSet::new() }
+impl Impact {
+    pub(crate) fn new(tables: &Arc<Tables>) -> Self {
+        let (reaches, matches, rows, causes) = Default::default();
+        Self { tables: tables.clone(), reaches, matches, rows, causes }
     }
 
-    /// An insert has no `before`, and a delete no `after`.
-    pub(crate) fn add_row(
-        &mut self,
-        index: usize,
-        before: Option<&SpeltRow>,
-        after: Option<&SpeltRow>,
-    ) {
+    /// Of a change to every row.
+    pub(super) fn everything(tables: &Arc<Tables>) -> Self {
+        let mut impact = Self::new(tables);
+        impact.widen_all(WideCause::Bulk);
+        impact
+    }
+
+    pub(super) fn table(&self, index: usize) -> &Table {
+        &self.tables[index]
+    }
+
+    pub(crate) fn add_row(&mut self, index: usize, row: &impl Row) {
         let table = &self.tables[index];
         *self.rows.entry(index).or_default() += 1;
+        if let Some(learned) = self.tables.learned(index) {
+            let matches = self.matches.entry(index).or_insert_with(|| Matches::new(learned));
+            self.causes.extend(matches.add(learned, row).map(|cause| (index, cause)));
+        }
         for (position, (target, template)) in table.targets.iter().enumerate() {
             let reach =
                 self.reaches.entry((index, position)).or_insert(Reach::Exactly(HashSet::new()));
             let Reach::Exactly(known) = reach else { continue };
-            let [old, new] = [before, after].map(|row| row.map(|row| values(table, template, row)));
+            let old = (row.operation() != Operation::Insert)
+                .then(|| values(table, template, |column| row.before(column)));
+            let new = (row.operation() != Operation::Delete)
+                .then(|| values(table, template, |column| row.after(column)));
             let mut is_unreadable = false;
             for values in sides_to_fill(*target, old, new).iter().flatten() {
                 is_unreadable |= is_unknown(values);
@@ -99,6 +117,7 @@ impl<'t> Impact<'t> {
     pub(crate) fn widen(&mut self, index: usize, cause: WideCause) {
         let positions = 0..self.tables[index].targets.len();
         self.reaches.extend(positions.map(|position| ((index, position), Reach::Wide)));
+        self.matches.insert(index, Matches::Wide);
         self.causes.insert((index, cause));
     }
 
@@ -106,8 +125,14 @@ impl<'t> Impact<'t> {
         (0..self.tables.len()).for_each(|index| self.widen(index, cause));
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.causes.is_empty()
+    }
+
     pub(crate) fn change(&self) -> Change {
-        self.reaches.iter().fold(Change::default(), |change, ((index, position), reach)| {
+        let learned = self.matches.iter().filter_map(|(at, it)| Some((self.tables.learned(*at)?, it)));
+        let change = learned.fold(Change::default(), |change, (table, it)| it.purge(table, change));
+        self.reaches.iter().fold(change, |change, ((index, position), reach)| {
             let (target, template) = &self.tables[*index].targets[*position];
             match reach {
                 Reach::Exactly(texts) => {
@@ -119,11 +144,7 @@ impl<'t> Impact<'t> {
     }
 }
 
-fn sides_to_fill<'r>(
-    target: Target,
-    old: Option<Values<'r>>,
-    new: Option<Values<'r>>,
-) -> [Option<Values<'r>>; 2] {
+fn sides_to_fill(target: Target, old: Option<Values>, new: Option<Values>) -> [Option<Values>; 2] {
     match target {
         // The filter knows an unchanged id already. One that can't be read may be new.
         Target::Id(_) if old == new => [None, new.filter(|new| is_unknown(new))],
@@ -133,17 +154,17 @@ fn sides_to_fill<'r>(
     }
 }
 
-fn values<'r>(table: &Table, template: &Template, row: &'r SpeltRow) -> Values<'r> {
-    let spellings = |name| row.get(table.columns.iter().position(|column| column == name)?);
-    template.names().map(|name| spellings(name).map_or(&[][..], Vec::as_slice)).collect()
+fn values(table: &Table, template: &Template, spell: impl Fn(usize) -> Vec<String>) -> Values {
+    let position = |name| table.columns.iter().position(|column| column == name);
+    template.names().map(|name| position(name).map(&spell).unwrap_or_default()).collect()
 }
 
-fn is_unknown(values: &[&[String]]) -> bool {
+fn is_unknown(values: &[Vec<String>]) -> bool {
     values.iter().any(|spellings| spellings.is_empty())
 }
 
 /// The template with every combination of spellings.
-fn fillings(target: Target, template: &Template, values: &[&[String]]) -> Vec<String> {
+fn fillings(target: Target, template: &Template, values: &[Vec<String>]) -> Vec<String> {
     type Form = fn(&str) -> Cow<'_, str>;
     let forms: &[Form] = match target {
         Target::Path | Target::Prefix => {
@@ -200,18 +221,42 @@ mod tests {
 
     const SHOPS: FilterKey = FilterKey(1);
 
-    fn tables() -> [Table; 1] {
+    fn tables() -> Arc<Tables> {
         let targets =
             [(Target::Path, "/shops/{id}"), (Target::Tag, "t:{type}"), (Target::Id(SHOPS), "{id}")];
-        [Table {
+        let shops = Table {
             name: TableName { database: "shop".into(), table: "shops".into() },
             targets: targets.map(|(target, text)| (target, text.parse().unwrap())).into(),
             columns: vec!["id".into(), "type".into()],
-        }]
+        };
+        Arc::new(Tables::mapped(&[shops]))
     }
 
-    fn row(id: impl ToString, kind: &[&str]) -> SpeltRow {
-        vec![vec![id.to_string()], kind.iter().map(|text| text.to_string()).collect()]
+    fn row(id: impl ToString, kind: &[&str]) -> Option<Values> {
+        Some(vec![vec![id.to_string()], kind.iter().map(|text| text.to_string()).collect()])
+    }
+
+    /// The spellings of each column, before and after.
+    impl Row for [Option<Values>; 2] {
+        fn operation(&self) -> Operation {
+            match self {
+                [None, _] => Operation::Insert,
+                [_, None] => Operation::Delete,
+                _ => Operation::Update,
+            }
+        }
+
+        fn before(&self, column: usize) -> Vec<String> {
+            self[0].as_ref().unwrap()[column].clone()
+        }
+
+        fn after(&self, column: usize) -> Vec<String> {
+            self[1].as_ref().unwrap()[column].clone()
+        }
+
+        fn is_changed(&self, column: usize) -> bool {
+            self.before(column) != self.after(column)
+        }
     }
 
     fn steps(change: Change) -> BTreeSet<Step> {
@@ -222,7 +267,7 @@ mod tests {
     fn an_update_purges_both_sides_and_teaches_only_a_new_id() {
         let tables = tables();
         let mut impact = Impact::new(&tables);
-        impact.add_row(0, Some(&row(1, &["a"])), Some(&row(1, &["b", "c"])));
+        impact.add_row(0, &[row(1, &["a"]), row(1, &["b", "c"])]);
         let purges = ["t:a", "t:b", "t:c"]
             .iter()
             .fold(Change::default().purge_path(Hard, "/shops/1"), |change, name| {
@@ -230,7 +275,7 @@ mod tests {
             });
         assert_eq!(steps(impact.change()), steps(purges.clone()));
 
-        impact.add_row(0, Some(&row(1, &["a"])), Some(&row("x?y", &["a"])));
+        impact.add_row(0, &[row(1, &["a"]), row("x?y", &["a"])]);
         let renamed = purges.purge_path(Hard, "/shops/x%3Fy").learn(SHOPS, Id::of("x?y"));
         assert_eq!(steps(impact.change()), steps(renamed));
     }
@@ -239,12 +284,12 @@ mod tests {
     fn only_the_templates_that_overflow_or_lack_a_value_go_wide() {
         let tables = tables();
         let mut impact = Impact::new(&tables);
-        (0..=MAX_FILLINGS).for_each(|id| impact.add_row(0, None, Some(&row(id, &["a"]))));
+        (0..=MAX_FILLINGS).for_each(|id| impact.add_row(0, &[None, row(id, &["a"])]));
         let bulk = Change::default().purge_prefix(Hard, "/shops").doubt(SHOPS);
         assert_eq!(steps(impact.change()), steps(bulk.purge_name(Hard, &TagName::exact("t:a"))));
 
         let mut impact = Impact::new(&tables);
-        impact.add_row(0, Some(&row(1, &[])), None);
+        impact.add_row(0, &[row(1, &[]), None]);
         let blind = Change::default()
             .purge_path(Hard, "/shops/1")
             .purge_name(Hard, &TagName::Any("t".into()));

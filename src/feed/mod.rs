@@ -1,26 +1,44 @@
-//! Purges what writers change in the database without passing through a sidecar.
+//! Purges what changes in the database, whoever changed it.
 //!
-//! `mysql` turns a binlog into commits, `impact` turns their rows into purges, and the `follower`
-//! publishes those, repeats them as `repeats`, and moves the `checkpoint`.
+//! A `source` turns a database's stream into commits, and `impact` turns their rows into purges.
+//! One sidecar is the `follower`, whose `publisher` sends those and moves the `checkpoint`. Every
+//! sidecar has a `subscription`, through which writes wait for the follower.
 
+mod address;
+mod announced;
 pub(crate) mod catalog;
 mod checkpoint;
+pub(crate) mod client;
 mod follower;
 mod impact;
 pub(crate) mod key_type;
 pub(crate) mod lookup;
+mod inbox;
+mod matches;
 mod mysql;
 mod postgres;
+mod publisher;
 mod repeats;
+mod row;
+mod setup_issue;
+mod source;
 mod status;
+mod subscription;
+mod tables;
+mod unproven;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::mysql::{SetupIssue, diagnose};
 use self::{checkpoint::Checkpoint, follower::Follower, status::Status};
+pub(crate) use self::{
+    mysql::diagnose,
+    setup_issue::SetupIssue,
+    subscription::{Subscription, Synced},
+};
 use crate::{config::changes::Feed, fleet::Fleet, redis::Redis, telemetry::ChangeMetrics};
 
 pub(crate) static SCRIPTS: &[&crate::redis::Script] = &[&checkpoint::SAVE];
@@ -29,7 +47,8 @@ pub(crate) struct ChangeFeed {
     fleet: Arc<Fleet>,
     redis: Option<Arc<Redis>>,
     metrics: ChangeMetrics,
-    running: Mutex<Option<(Feed, AbortOnDropHandle<()>)>>,
+    subscription: Arc<ArcSwapOption<Subscription>>,
+    running: Mutex<Option<(Arc<Follower>, AbortOnDropHandle<()>)>>,
 }
 
 impl ChangeFeed {
@@ -38,26 +57,51 @@ impl ChangeFeed {
         redis: Option<Arc<Redis>>,
         metrics: ChangeMetrics,
     ) -> Self {
-        Self { fleet, redis, metrics, running: Mutex::default() }
+        let subscription = Arc::<ArcSwapOption<Subscription>>::default();
+        let weak = Arc::downgrade(&subscription);
+        fleet.observe(Box::new(move |notice| {
+            weak.upgrade().and_then(|it| it.load_full()).inspect(|it| it.hear(notice));
+        }));
+        Self { fleet, redis, metrics, subscription, running: Mutex::default() }
     }
 
     /// Starts, replaces or stops the feed. One that is unchanged goes on undisturbed.
-    pub(crate) fn configure(&self, feed: Option<&Feed>) {
-        let mut running = self.running.lock();
-        if running.as_ref().map(|(feed, _)| feed) == feed {
-            return;
+    pub(crate) fn configure(&self, feed: Option<&Feed>) -> Option<Arc<Subscription>> {
+        let (mut running, current) = (self.running.lock(), self.subscription.load_full());
+        if current.as_ref().map(|subscription| &subscription.feed) == feed {
+            return current;
         }
         *running = None;
+        self.subscription.store(None);
         Status::clear(&self.metrics);
-        *running = feed.map(|feed| {
-            let follower = Follower {
-                feed: feed.clone(),
-                fleet: self.fleet.clone(),
-                checkpoint: Checkpoint::new(self.redis.clone(), feed),
-                status: Status::new(&self.metrics, feed),
-            };
-            let task = self.fleet.supervisor.spawn("change feed", follower.run());
-            (feed.clone(), AbortOnDropHandle::new(task))
-        });
+        let Some(feed) = feed else {
+            self.fleet.suspend(&[]);
+            return None;
+        };
+        let subscription = Arc::new(Subscription::new(feed, self.fleet.clone(), &self.metrics));
+        self.subscription.store(Some(subscription.clone()));
+        let checkpoint = Checkpoint::new(self.redis.clone(), feed.key());
+        let status = Status::new(&self.metrics, feed);
+        let follower = Arc::new(Follower::new(subscription.clone(), checkpoint, status));
+        let task = self.fleet.supervisor.spawn("change feed", run(follower.clone()));
+        *running = Some((follower, AbortOnDropHandle::new(task)));
+        Some(subscription)
     }
+
+    /// As a drain begins: if this sidecar is the follower, it looks for a successor.
+    pub(crate) fn retire(&self) {
+        self.running.lock().iter().for_each(|(it, _)| it.is_retiring.store(true, Relaxed));
+    }
+
+    /// As a drain ends: stops following, once a successor has taken over.
+    pub(crate) async fn stop(&self) {
+        let running = self.running.lock().take();
+        if let Some((follower, _task)) = running {
+            follower.hand_over().await;
+        }
+    }
+}
+
+async fn run(follower: Arc<Follower>) {
+    tokio::join!(follower.run::<mysql::Reader>(), follower.subscription.watch());
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use prometheus::{Gauge, IntCounter, IntGauge};
+use prometheus::{Gauge, IntGauge};
 use strum::VariantArray;
 
 use super::impact::{Impact, WideCause};
@@ -12,13 +12,15 @@ use crate::{
     telemetry::{Again, ChangeMetrics, LogOnce},
 };
 
+const MAX_NAMED: usize = 8;
+
 #[derive(Clone, Copy, PartialEq, Eq, VariantArray, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 enum State {
     Following,
     /// Another sidecar has the lease.
     Standby,
-    /// This one can't read the binlog, or can't ask Redis whose turn it is.
+    /// This one can't read the feed, or can't ask Redis whose turn it is.
     Failing,
 }
 
@@ -26,7 +28,6 @@ pub(crate) struct Status {
     server: String,
     states: Vec<(State, IntGauge)>,
     lag: Gauge,
-    tables: Vec<(String, IntCounter)>,
     metrics: ChangeMetrics,
     logged: LogOnce<String>,
     /// The state, the lag as last measured, and when that was.
@@ -38,17 +39,19 @@ impl Status {
         metrics.state.reset();
         metrics.lag.reset();
         metrics.rows.reset();
+        metrics.up_to_date.reset();
     }
 
     pub(crate) fn new(metrics: &ChangeMetrics, feed: &Feed) -> Self {
         let gauge =
             |state: &State| (*state, metrics.state.with_label_values::<&str>(&[state.into()]));
-        let rows = |name: String| (name.clone(), metrics.rows.with_label_values(&[name]));
+        for table in &feed.tables {
+            metrics.rows.with_label_values(&[table.name.to_string()]);
+        }
         let status = Self {
             server: format!("{:?}", feed.server),
             states: State::VARIANTS.iter().map(gauge).collect(),
             lag: metrics.lag.with_label_values::<&str>(&[]),
-            tables: feed.tables.iter().map(|table| rows(table.name.to_string())).collect(),
             metrics: metrics.clone(),
             logged: LogOnce::new(Again::After(Duration::from_secs(600))),
             current: Mutex::new((State::Standby, Duration::ZERO, Instant::now())),
@@ -59,7 +62,7 @@ impl Status {
 
     pub(crate) fn following(&self, lag: Duration) {
         if self.enter(State::Following, Some(lag)) {
-            tracing::info!(server = self.server, "following the binlog");
+            tracing::info!(server = self.server, "following the change feed");
         }
     }
 
@@ -74,11 +77,14 @@ impl Status {
 
     pub(crate) fn count(&self, impact: &Impact) {
         for (index, rows) in &impact.rows {
-            self.tables[*index].1.inc_by(*rows);
+            let table = impact.table(*index).name.to_string();
+            self.metrics.rows.with_label_values(&[table]).inc_by(*rows);
         }
         for (index, cause) in &impact.causes {
             self.metrics.wide_purges.with_label_values::<&str>(&[cause.into()]).inc();
-            let (table, why) = (&self.tables[*index].0, cause.explanation());
+            let (table, why) = (&impact.table(*index).name, cause.explanation());
+            // With learning, a purge of every table would otherwise take hundreds of lines.
+            let table = if impact.causes.len() > MAX_NAMED { "many tables".into() } else { table.to_string() };
             let line = format!("purged more than single rows of {table}: {why}");
             match cause {
                 WideCause::Statement | WideCause::Unreadable => self.warn(line),

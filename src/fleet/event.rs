@@ -6,11 +6,17 @@ use bytes::{Buf, BufMut};
 
 use super::protocol::rule::Rule;
 use crate::{
-    policy::{FilterKey, Id, Prehashed, Step, Strength, Tag},
+    policy::{
+        FilterKey, Id, Prehashed, Step, Strength, Tag,
+        invalidation::{
+            row_pattern::{RowPattern, TableId},
+            signal::{Era, FeedKey, Signal},
+        },
+    },
     system::Millis,
 };
 
-/// These two keep a record under 3 KiB, which with the log's length bounds its size.
+/// These two keep a record of purges under 3 KiB, which with the log's length bounds its size.
 const STEPS_PER_RECORD: usize = 128;
 const MAX_SCOPES: usize = 128;
 
@@ -40,7 +46,7 @@ impl Event {
         scopes.extend(steps.iter().filter_map(|step| match *step {
             Step::Purge(_, tag) | Step::Unconfirm(tag) => (!scoped.contains(&tag)).then_some(tag),
             Step::Lost => Some(Tag::ALL),
-            Step::Learn(..) | Step::Doubt(_) | Step::Within(..) => None,
+            Step::Learn(..) | Step::Doubt(_) | Step::Within(..) | Step::Signal(..) => None,
         }));
         Self { made_at, scopes: bounded(scopes), steps }
     }
@@ -122,6 +128,17 @@ pub fn encode(steps: &[Step]) -> Vec<u8> {
             Step::Learn(filter, id) => (b'L', &[filter.0, id.0]),
             Step::Doubt(filter) => (b'D', &[filter.0]),
             Step::Lost => (b'X', &[]),
+            Step::Signal(FeedKey(feed), signal) => match signal {
+                Signal::Ask { token, span, is_thorough } => {
+                    (if is_thorough { b'y' } else { b'q' }, &[feed, token, span])
+                }
+                Signal::Answer { token } => (b'a', &[feed, token]),
+                Signal::Pulse(era) => (b'p', &[feed, era.number, era.catalog]),
+                Signal::Begin(era) => (b'b', &[feed, era.number, era.catalog]),
+                Signal::Want(it) => (b'w', &[feed, it.table.0, it.keys, it.reads]),
+                Signal::Adopted(era, it) => (b'o', &[feed, era, it.table.0, it.keys, it.reads]),
+                Signal::Distrust(set) => (b'd', &[feed, set.0]),
+            },
         };
         bytes.put_u8(letter);
         digests.iter().for_each(|digest| bytes.put_u64(*digest));
@@ -147,10 +164,24 @@ fn try_decode(mut bytes: &[u8]) -> Option<Vec<Step>> {
             b'L' => Step::Learn(FilterKey(digest()?), Id(digest()?)),
             b'D' => Step::Doubt(FilterKey(digest()?)),
             b'X' => Step::Lost,
-            _ => return None,
+            _ => Step::Signal(FeedKey(digest()?), try_decode_signal(letter, digest)?),
         });
     }
     Some(steps)
+}
+
+fn try_decode_signal(letter: u8, mut word: impl FnMut() -> Option<u64>) -> Option<Signal> {
+    let pattern = |table, keys, reads| RowPattern { table: TableId(table), keys, reads };
+    Some(match letter {
+        b'q' | b'y' => Signal::Ask { token: word()?, span: word()?, is_thorough: letter == b'y' },
+        b'a' => Signal::Answer { token: word()? },
+        b'p' => Signal::Pulse(Era { number: word()?, catalog: word()? }),
+        b'b' => Signal::Begin(Era { number: word()?, catalog: word()? }),
+        b'w' => Signal::Want(pattern(word()?, word()?, word()?)),
+        b'o' => Signal::Adopted(word()?, pattern(word()?, word()?, word()?)),
+        b'd' => Signal::Distrust(Tag(word()?)),
+        _ => return None,
+    })
 }
 
 #[cfg(test)]
@@ -173,6 +204,19 @@ mod tests {
             Step::Lost,
             Step::Learn(FilterKey(4), Id(5)),
         ];
+        let (era, pattern) =
+            (Era { number: 1, catalog: 2 }, RowPattern { table: TableId(3), keys: 4, reads: 5 });
+        let signals = [
+            Signal::Ask { token: 1, span: 2, is_thorough: false },
+            Signal::Ask { token: 1, span: 2, is_thorough: true },
+            Signal::Answer { token: 1 },
+            Signal::Pulse(era),
+            Signal::Begin(era),
+            Signal::Want(pattern),
+            Signal::Adopted(6, pattern),
+            Signal::Distrust(Tag(7)),
+        ];
+        let steps = [signals.map(|signal| Step::Signal(FeedKey(9), signal)), steps].concat();
         let bytes = encode(&steps);
         assert_eq!(decode(&bytes), steps);
         assert_eq!(decode(&bytes[..bytes.len() - 1]), [Step::Lost]);

@@ -60,6 +60,10 @@ pub(crate) enum Delivery {
     Queued,
 }
 
+/// For a change that is on its way to the other sidecars.
+#[derive(Clone, Copy)]
+pub(crate) struct Receipt(u64);
+
 pub struct Fleet {
     /// The protocol's times count from here.
     started: Instant,
@@ -119,7 +123,8 @@ impl Fleet {
         })
     }
 
-    /// Observers that must see every notice register before `start`. They must not call the fleet.
+    /// Observers that must see every notice register before `start`. They run under the
+    /// protocol's lock, so `is_in_touch` is all that they may call.
     pub fn observe(&self, observer: Observer) {
         self.observers.write().push(observer);
     }
@@ -161,6 +166,20 @@ impl Fleet {
         self.state.is_cut_off(self.now())
     }
 
+    pub(crate) fn is_strong(&self) -> bool {
+        self.consistency == Consistency::Strong
+    }
+
+    /// Whether no other sidecar can be reached.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.is_cut_off() || self.protocol.as_ref().is_none_or(|it| it.lock().sidecars() <= 1)
+    }
+
+    /// Until the next call, this sidecar treats the entries with these tags as unconfirmed.
+    pub(crate) fn suspend(&self, tags: &[Tag]) {
+        self.index.suspend(tags);
+    }
+
     pub fn position(&self) -> Position {
         self.index.position()
     }
@@ -188,10 +207,19 @@ impl Fleet {
     /// Applies a change here at once, and returns when the other sidecars have applied it too.
     #[tracing::instrument(level = "debug", skip_all, fields(steps = change.steps.len()), ret)]
     pub(crate) async fn publish(&self, change: Change) -> Delivery {
-        let is_strong = self.consistency == Consistency::Strong;
-        let Some(serial) = self.take_in(change, is_strong) else { return Delivery::Applied };
+        let Some(receipt) = self.send(change) else { return Delivery::Applied };
         let _timer = self.metrics.write_wait.start_timer();
-        if !is_strong {
+        self.delivery(receipt).await
+    }
+
+    /// The first half of `publish`. None if there is nothing to wait for.
+    pub(crate) fn send(&self, change: Change) -> Option<Receipt> {
+        self.take_in(change, self.is_strong()).map(Receipt)
+    }
+
+    /// The second half of `publish`. It covers all that was sent before, too.
+    pub(crate) async fn delivery(&self, Receipt(serial): Receipt) -> Delivery {
+        if !self.is_strong() {
             return self.until_published(serial).await;
         }
         let progress = self.until(|done| done.applied.max(done.released) >= serial).await;

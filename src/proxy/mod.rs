@@ -30,7 +30,7 @@ pub(crate) use self::{
     read::{Lookup, Read},
     routed::Routed,
 };
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::{Duration, Instant}};
 
 use futures_util::future::BoxFuture;
 use http::{StatusCode, request::Parts};
@@ -38,6 +38,7 @@ use http::{StatusCode, request::Parts};
 use self::miss::Next;
 use crate::{
     config::Config,
+    feed::Subscription,
     guard::{Filters, Guards, RateLimiter, auth::Auth},
     layers::Layers,
     message::{
@@ -68,6 +69,7 @@ pub struct Proxy {
     pub(crate) origin: Arc<Origin>,
     pub store: Arc<Store>,
     pub(crate) in_flight: Arc<InFlight>,
+    pub(crate) feed: Option<Arc<Subscription>>,
     layers: Arc<Layers>,
     observer: Arc<dyn Observer>,
     guards: Guards,
@@ -83,6 +85,7 @@ impl Proxy {
         config: Config,
         origin: Arc<Origin>,
         Foundation { store, in_flight, layers, limiter, observer }: Foundation,
+        feed: Option<Arc<Subscription>>,
         filters: &Filters,
         metrics: &RequestMetrics,
     ) -> Self {
@@ -102,6 +105,7 @@ impl Proxy {
             origin,
             store,
             in_flight,
+            feed,
             layers,
             observer,
         }
@@ -158,6 +162,13 @@ impl Proxy {
     /// Reads an answer of the origin into memory, within the budget.
     pub(crate) async fn collect(&self, body: Body, limit: usize, patience: Duration) -> Collected {
         collect(body, &self.store.budget.answers, Reserve::Ahead, limit, patience).await
+    }
+
+    /// Returns when the fleet has applied what a request that was sent at `began` has committed.
+    async fn await_feed(&self, began: Instant) {
+        if let Some(feed) = &self.feed {
+            Box::pin(feed.await_write(began)).await;
+        }
     }
 
     pub(crate) fn max_entry(&self) -> usize {

@@ -1,6 +1,6 @@
 //! A write goes to the origin, and its answer waits until the fleet has dropped what it changed.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::{Duration, Instant}};
 
 use http::{Request, Response, response};
 use http_body_util::BodyExt;
@@ -40,6 +40,7 @@ struct Carrier {
     scan: Option<Arc<Mutex<FieldScan>>>,
     /// What a 401 purges.
     accepted: Vec<Tag>,
+    began: Instant,
 }
 
 /// Runs in its own task: a client that hangs up mustn't cancel the invalidation.
@@ -52,6 +53,7 @@ pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Proble
         write: Write::of(&request.head),
         scan: may_hide_method.then(Arc::default),
         accepted: proxy.accepted_tags(&endpoint.route, &request.head),
+        began: Instant::now(),
     };
     if request.head.method.is_safe() {
         request.head.extensions.insert(Repeatable::No);
@@ -98,7 +100,9 @@ impl Carrier {
             }
         };
         if Extent::of(head.status) == Extent::Nothing {
-            self.proxy.drop_if_refused(head.status, &self.accepted).await;
+            // A refusal may commit something too, such as a count of failed logins.
+            let refused = self.proxy.drop_if_refused(head.status, &self.accepted);
+            tokio::join!(refused, self.proxy.await_feed(self.began));
             return drop(respond.send(Ok(Response::from_parts(head, body))));
         }
 
@@ -171,8 +175,11 @@ impl Carrier {
             .with_shapes(|shapes| effects.iter().map(|it| it.change(ending, shapes)).collect());
         let late = REPEATS.into_iter().filter(|_| may_commit_later);
         let repeats: Vec<_> = effects.iter().filter_map(|it| it.again).chain(late).collect();
-        if !change.is_empty() {
-            fleet.publish_and_repeat(change, repeats).await;
-        }
+        let publish = async {
+            if !change.is_empty() {
+                fleet.publish_and_repeat(change, repeats).await;
+            }
+        };
+        tokio::join!(self.proxy.await_feed(self.began), publish);
     }
 }

@@ -1,6 +1,6 @@
 //! Metrics of the database change feed and of scheduled purges.
 
-use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
+use prometheus::{GaugeVec, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 use super::Catalogue;
 
@@ -11,6 +11,9 @@ pub(crate) struct ChangeMetrics {
     pub lag: GaugeVec,
     pub rows: IntCounterVec,
     pub wide_purges: IntCounterVec,
+    pub up_to_date: IntGaugeVec,
+    pub wait: HistogramVec,
+    pub wait_timeouts: IntCounterVec,
 }
 
 impl ChangeMetrics {
@@ -35,6 +38,21 @@ impl ChangeMetrics {
                 "seawall_changes_wide_purges_total",
                 "Changes that purged more than their rows: bulk, schema, statement, cascade, unreadable or position.",
                 &["cause"],
+            ),
+            up_to_date: catalogue.gauges(
+                "seawall_changes_up_to_date",
+                "1 while this sidecar hears that the follower keeps up. At 0, what depends on the feed is unconfirmed.",
+                &[],
+            ),
+            wait: catalogue.histograms(
+                "seawall_changes_wait_seconds",
+                "How long writes and syncs waited for the feed.",
+                &[],
+            ),
+            wait_timeouts: catalogue.counters(
+                "seawall_changes_wait_timeouts_total",
+                "Waits that the follower didn't answer within a second.",
+                &[],
             ),
         }
     }

@@ -5,9 +5,12 @@ use mysql_async::Error;
 
 use super::{
     schema::Schema,
-    server::{BinlogPosition, Head, Session, in_time, is_denied},
+    server::{Head, Session, in_time, is_denied},
 };
-use crate::config::changes::Feed;
+use crate::{
+    config::changes::{Feed, Table},
+    feed::{setup_issue::SetupIssue, source::Position},
+};
 
 /// Tries all that the feed does, and changes nothing.
 pub(crate) async fn diagnose(feed: &Feed) -> Vec<SetupIssue> {
@@ -33,11 +36,11 @@ async fn examine(feed: &Feed) -> Result<Vec<SetupIssue>, Error> {
         }
         head => head?,
     };
-    issues.extend(head.iter().flat_map(|head| left_out(head, feed)));
+    issues.extend(head.iter().flat_map(|head| left_out(head, &feed.tables)));
 
     // If the binlog's end is unknown this request will fail, but may show a missing privilege.
     let has_head = head.is_some();
-    let oldest = BinlogPosition { offset: 4, ..BinlogPosition::default() };
+    let oldest = Position { offset: 4, ..Position::default() };
     let position = head.map_or(oldest, |head| head.position);
     match async { session.stream(&position).await?.next().await.transpose() }.await {
         Err(error) if is_denied(&error) => issues.push(no_slave),
@@ -77,10 +80,11 @@ pub(crate) fn settings(session: &Session) -> Vec<SetupIssue> {
     issues
 }
 
-pub(crate) fn left_out(head: &Head, feed: &Feed) -> Vec<SetupIssue> {
+pub(crate) fn left_out(head: &Head, tables: &[Table]) -> Vec<SetupIssue> {
     let names = |list: &str, name: &str| list.split(',').any(|one| one.eq_ignore_ascii_case(name));
-    let tables = feed.tables.iter().map(|table| &table.name);
     tables
+        .iter()
+        .map(|table| &table.name)
         .filter(|name| match head.only.as_str() {
             "" => names(&head.except, &name.database),
             only => !names(only, &name.database),
@@ -90,25 +94,4 @@ pub(crate) fn left_out(head: &Head, feed: &Feed) -> Vec<SetupIssue> {
             SetupIssue::new(format!("the binlog leaves out the database of {name}"), fix.to_owned())
         })
         .collect()
-}
-
-/// Something about the database that stops the feed, or makes it purge more than it should.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub(crate) struct SetupIssue {
-    pub problem: String,
-    pub fix: Option<String>,
-}
-
-impl SetupIssue {
-    pub(super) fn new(problem: impl ToString, fix: impl Into<Option<String>>) -> Self {
-        let line = |text: String| text.replace(char::is_control, " ");
-        Self { problem: line(problem.to_string()), fix: fix.into().map(line) }
-    }
-}
-
-impl std::fmt::Display for SetupIssue {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.problem)?;
-        self.fix.iter().try_for_each(|fix| write!(f, ". To fix it: {fix}"))
-    }
 }

@@ -1,11 +1,11 @@
 //! Reads the binlog of MySQL or MariaDB.
 //!
 //! The `reader` takes events from the `server`. It decodes their `rows` with the `schema`, and
-//! collects what they purge until their `transaction` commits. `check` finds problems with the
-//! server's set-up, and `address` notices when the address has come to lead to another server.
+//! collects what they purge until their `transaction` commits. The `probe` asks where the
+//! binlog ends, and `check` finds problems with the server's set-up.
 
-mod address;
 mod check;
+mod probe;
 mod raw;
 mod reader;
 mod rows;
@@ -17,9 +17,4 @@ mod tokens;
 mod tracker;
 mod transaction;
 
-pub(crate) use self::{
-    address::moved,
-    check::{SetupIssue, diagnose},
-    reader::{Reader, Update},
-    server::{BinlogPosition, Failure},
-};
+pub(crate) use self::{check::diagnose, reader::Reader};

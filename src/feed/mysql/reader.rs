@@ -2,6 +2,8 @@
 
 use std::{
     collections::VecDeque,
+    mem,
+    sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -12,60 +14,60 @@ use mysql_async::{
 };
 
 use super::{
-    check::{self, SetupIssue},
+    check,
+    probe::BinlogProbe,
     raw::{self, Raw},
     rows::add_rows,
     schema::Schema,
-    server::{self, BinlogPosition, Failure, Session, in_time},
+    server::{self, Session, in_time},
     statement::{Kind, Statement},
     tracker::Tracker,
     transaction::Transaction,
 };
 use crate::{
-    config::changes::Feed,
-    feed::impact::{Impact, WideCause},
+    config::Database,
+    feed::{
+        impact::WideCause,
+        setup_issue::SetupIssue,
+        source::{Failure, Opened, Position, Source, Update},
+        tables::Tables,
+    },
 };
 
 /// The server sends a heartbeat each second.
 const SILENCE: Duration = Duration::from_secs(10);
 const CANNOT_READ_BINLOG: u16 = 1236;
 
-pub(crate) enum Update<'f> {
-    Commit {
-        impact: Impact<'f>,
-        position: BinlogPosition,
-        age: Duration,
-    },
-    /// A transaction of this age is being read.
-    Behind(Duration),
-    CaughtUp,
-    SetupIssue(SetupIssue),
-}
-
-pub(crate) struct Reader<'f> {
-    feed: &'f Feed,
+pub(crate) struct Reader {
+    database: Database,
+    tables: Arc<Tables>,
     stream: BinlogStream,
+    probe: BinlogProbe,
     is_mariadb: bool,
     /// After the last event read.
-    position: BinlogPosition,
+    position: Position,
     /// The event that describes the first file has come.
     has_started: bool,
     tracker: Tracker,
-    /// Not yet reported.
-    issues: VecDeque<SetupIssue>,
-    transaction: Transaction<'f>,
+    /// What is to be reported before the next event is read.
+    updates: VecDeque<Update>,
+    transaction: Transaction,
+    /// The last event was InnoDB's commit.
+    has_committed: bool,
 }
 
-impl<'f> Reader<'f> {
-    /// Without a position on this very server, it starts at the binlog's end and purges every table.
-    pub(crate) async fn open(
-        feed: &'f Feed,
-        saved: Option<BinlogPosition>,
-    ) -> Result<Self, Failure> {
+impl Source for Reader {
+    type Probe = BinlogProbe;
+
+    async fn open(
+        database: &Database,
+        tables: &Arc<Tables>,
+        saved: Option<Position>,
+    ) -> Result<Opened<Self>, Failure> {
         let opened = in_time(async {
-            let mut session = Session::open(&feed.server).await?;
+            let mut session = Session::open(database).await?;
             let head = session.head().await?;
-            let schema = Schema::read(&mut session, &feed.tables).await?;
+            let schema = Schema::read(&mut session, tables).await?;
             Ok((session, head, schema))
         });
         let (session, head, schema) = opened.await?;
@@ -75,36 +77,41 @@ impl<'f> Reader<'f> {
                 issues.first().map(SetupIssue::to_string).unwrap_or_default(),
             ));
         };
-        issues.extend(check::left_out(&head, feed));
+        issues.extend(check::left_out(&head, tables));
         issues.extend_from_slice(&schema.issues);
 
-        let mut transaction = Transaction::new(&feed.tables);
-        let position =
-            saved.filter(|saved| saved.server == head.position.server).unwrap_or_else(|| {
-                transaction.impact.widen_all(WideCause::Position);
-                head.position
-            });
-        Ok(Self {
-            feed,
+        let start =
+            saved.filter(|saved| saved.server == head.position.server).unwrap_or(head.position);
+        let probe = BinlogProbe::open(database, &start.server).await?;
+        let reader = Self {
+            database: database.clone(),
+            tables: tables.clone(),
             is_mariadb: session.is_mariadb(),
-            stream: in_time(session.stream(&position)).await?,
-            position,
+            stream: in_time(session.stream(&start)).await?,
+            probe: probe.clone(),
+            position: start.clone(),
             has_started: false,
             tracker: Tracker::new(schema),
-            issues: issues.into(),
-            transaction,
+            updates: issues.iter().map(warning).collect(),
+            transaction: Transaction::new(tables),
+            has_committed: false,
+        };
+        Ok(Opened { reader, probe, start })
+    }
+
+    async fn identity(database: &Database) -> Result<String, Failure> {
+        in_time(async {
+            let session = Session::open(database).await?;
+            let identity = session.identity();
+            session.connection.disconnect().await.map(|()| identity)
         })
+        .await
     }
 
-    /// The identity of the server that it reads from.
-    pub(crate) fn server(&self) -> &str {
-        &self.position.server
-    }
-
-    pub(crate) async fn next(&mut self) -> Result<Update<'f>, Failure> {
+    async fn next(&mut self) -> Result<Update, Failure> {
         loop {
-            if let Some(issue) = self.issues.pop_front() {
-                return Ok(Update::SetupIssue(issue));
+            if let Some(update) = self.updates.pop_front() {
+                return Ok(update);
             }
             let event = self.receive().await?;
             if raw::is_heartbeat(&event) {
@@ -121,11 +128,16 @@ impl<'f> Reader<'f> {
             if self.transaction.is_open {
                 return Ok(Update::Behind(age));
             }
-            let impact = self.transaction.take_impact();
-            return Ok(Update::Commit { impact, position: self.position.clone(), age });
+            let (impact, position) = (self.transaction.take_impact(), self.position.clone());
+            let can_tell = mem::take(&mut self.has_committed) && self.is_mariadb;
+            let is_visible =
+                impact.is_empty() || (can_tell && self.probe.until_visible(&position).await?);
+            self.updates.push_back(Update::Commit { impact, position, age, is_visible });
         }
     }
+}
 
+impl Reader {
     async fn receive(&mut self) -> Result<Event, Failure> {
         match tokio::time::timeout(SILENCE, self.stream.next()).await {
             Ok(Some(Ok(event))) => Ok(event),
@@ -165,11 +177,12 @@ impl<'f> Reader<'f> {
             QueryEvent(query) => self.take_in_statement(&query),
             // The first byte is set for XA COMMIT … ONE PHASE, which is an ordinary commit.
             XaPrepareLogEvent(body) if body.first() == Some(&0) => self.transaction.prepare(),
-            XaPrepareLogEvent(_) | XidEvent(_) => self.transaction.is_open = false,
+            XaPrepareLogEvent(_) => self.transaction.is_open = false,
+            XidEvent(_) => (self.transaction.is_open, self.has_committed) = (false, true),
             TableMapEvent(map) => {
                 self.transaction.is_open = true;
-                let issues = self.tracker.meet(&map, self.feed).await?;
-                self.issues.extend(issues);
+                let issues = self.tracker.meet(&map, &self.database, &self.tables).await?;
+                self.updates.extend(issues.iter().map(warning));
             }
             RowsEvent(rows) => {
                 if self.take_in_rows(&rows).is_none() {
@@ -194,7 +207,7 @@ impl<'f> Reader<'f> {
     fn take_in_rows(&mut self, rows: &RowsEventData) -> Option<()> {
         let map = self.stream.get_tme(rows.table_id())?;
         let Some(watched) = self.tracker.watched(map) else { return Some(()) };
-        add_rows(&mut self.transaction.impact, &self.feed.tables, watched, rows, map)
+        add_rows(&mut self.transaction.impact, watched, rows, map)
     }
 
     fn take_in_raw(&mut self, raw: Raw) {
@@ -213,7 +226,14 @@ impl<'f> Reader<'f> {
         let [sql, database] = [query.query(), query.schema()].map(|text| text.to_lowercase());
         let statement = Statement::new(&sql, &database, self.is_mariadb);
         let Self { transaction, tracker, .. } = self;
-        match statement.kind() {
+        let kind = statement.kind();
+        // A grant or a statement that isn't understood may change the catalog too.
+        if kind == Kind::Definition
+            || (matches!(kind, Kind::Harmless | Kind::Other) && !transaction.is_open)
+        {
+            self.updates.push_back(Update::SchemaChanged);
+        }
+        match kind {
             Kind::Begin => transaction.is_open = true,
             Kind::End => transaction.is_open = false,
             Kind::XaEnd => transaction.xid = statement.xid().to_owned(),
@@ -253,6 +273,10 @@ impl<'f> Reader<'f> {
             watched.reach().for_each(|table| impact.widen(table, WideCause::Unreadable));
         }
     }
+}
+
+fn warning(issue: &SetupIssue) -> Update {
+    Update::Warning(issue.to_string())
 }
 
 /// Timestamps are whole seconds, and 0 on events that the server generates for the stream.

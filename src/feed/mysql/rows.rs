@@ -7,9 +7,9 @@ use mysql_async::binlog::{
 };
 
 use super::schema::Watched;
-use crate::{
-    config::changes::Table,
-    feed::impact::{Impact, SpeltRow, WideCause},
+use crate::feed::{
+    impact::{Impact, WideCause},
+    row::{Operation, Row},
 };
 
 /// One side of a changed row. It may hold only some of the table's columns.
@@ -25,10 +25,62 @@ impl Image<'_> {
     }
 }
 
+struct ChangedRow<'r> {
+    watched: &'r Watched,
+    before: Option<Image<'r>>,
+    after: Option<Image<'r>>,
+}
+
+impl ChangedRow<'_> {
+    fn old_value(&self, position: usize) -> Option<&BinlogValue<'_>> {
+        self.before.as_ref()?.get(position)
+    }
+
+    /// An update leaves out only columns that it didn't change.
+    fn new_value(&self, position: usize) -> Option<&BinlogValue<'_>> {
+        self.after.as_ref()?.get(position).or_else(|| self.old_value(position))
+    }
+
+    fn spell<'v>(
+        &'v self,
+        column: usize,
+        value: fn(&'v Self, usize) -> Option<&'v BinlogValue<'v>>,
+    ) -> Option<Vec<String>> {
+        let position = self.watched.positions[column]?;
+        let BinlogValue::Value(value) = value(self, position)? else { return None };
+        Some(self.watched.columns[position].1.spell(value))
+    }
+}
+
+impl Row for ChangedRow<'_> {
+    fn operation(&self) -> Operation {
+        match (&self.before, &self.after) {
+            (None, _) => Operation::Insert,
+            (_, None) => Operation::Delete,
+            _ => Operation::Update,
+        }
+    }
+
+    fn before(&self, column: usize) -> Vec<String> {
+        self.spell(column, Self::old_value).unwrap_or_default()
+    }
+
+    fn after(&self, column: usize) -> Vec<String> {
+        self.spell(column, Self::new_value).unwrap_or_default()
+    }
+
+    fn is_changed(&self, column: usize) -> bool {
+        let sides = || {
+            let position = self.watched.positions[column]?;
+            self.old_value(position).zip(self.after.as_ref()?.get(position))
+        };
+        sides().is_none_or(|(old, new)| old != new)
+    }
+}
+
 /// None if the event can't be read.
 pub(crate) fn add_rows(
     impact: &mut Impact,
-    tables: &[Table],
     watched: &Watched,
     event: &RowsEventData,
     map: &TableMapEvent,
@@ -48,39 +100,21 @@ pub(crate) fn add_rows(
     if !watched.fits(map) {
         return None;
     }
-    let named = watched.configured.map_or(&[][..], |index| &tables[index].columns);
-    let named: Vec<_> = named.iter().map(|column| watched.position(column)).collect();
-
     for sides in event.rows(map) {
         let (before, after) = sides.ok()?;
-        let before = before.map(|row| Image { row, positions: &in_before });
-        let after = after.map(|row| Image { row, positions: &in_after });
-        let old = |position| before.as_ref()?.get(position);
-        // An update leaves out only columns that it didn't change.
-        let new = |position| after.as_ref()?.get(position).or_else(|| old(position));
-
+        let row = ChangedRow {
+            watched,
+            before: before.map(|row| Image { row, positions: &in_before }),
+            after: after.map(|row| Image { row, positions: &in_after }),
+        };
         for (position, table) in &keys {
-            if position.is_none_or(|position| old(position) != new(position)) {
+            if position.is_none_or(|position| row.old_value(position) != row.new_value(position)) {
                 impact.widen(*table, WideCause::Cascade);
             }
         }
         if let Some(index) = watched.configured {
-            let before = (!is_insert).then(|| spelt(watched, &named, old));
-            let after = (!is_delete).then(|| spelt(watched, &named, new));
-            impact.add_row(index, before.as_ref(), after.as_ref());
+            impact.add_row(index, &row);
         }
     }
     Some(())
-}
-
-fn spelt<'v>(
-    watched: &Watched,
-    positions: &[Option<usize>],
-    value: impl Fn(usize) -> Option<&'v BinlogValue<'v>>,
-) -> SpeltRow {
-    let spell = |position: usize| match value(position)? {
-        BinlogValue::Value(value) => Some(watched.columns[position].1.spell(value)),
-        _ => None,
-    };
-    positions.iter().map(|position| position.and_then(spell).unwrap_or_default()).collect()
 }

@@ -4,7 +4,7 @@
 //! the statement that altered the table is still to come, and it purges all of the table. In case
 //! none was logged, rows are read only if their columns fit the schema's in number and type.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::{collections::{BTreeSet, HashMap}, sync::LazyLock};
 
 use mysql_async::{
     Error, Row,
@@ -14,11 +14,13 @@ use mysql_async::{
 use regex::Regex;
 
 use super::{
-    check::SetupIssue,
     server::{self, Session, text},
     spelling::Spelling,
 };
-use crate::config::{TableName, changes::Table};
+use crate::{
+    config::{TableName, changes::Table},
+    feed::setup_issue::SetupIssue,
+};
 
 const NO_SUCH_TABLE: [u16; 4] = [1049, 1102, 1103, 1146];
 
@@ -45,6 +47,8 @@ pub(crate) struct Watched {
     pub name: TableName,
     /// Its index among the configured tables.
     pub configured: Option<usize>,
+    /// Where each of the configured table's `columns` is in the binlog.
+    pub positions: Vec<Option<usize>>,
     /// In the order of the binlog. Empty if the table can't be seen.
     pub columns: Vec<(String, Spelling)>,
     /// How many more the binlog may have after those.
@@ -140,7 +144,9 @@ impl Schema {
         let mut schema = Self::default();
         for (index, table) in tables.iter().enumerate() {
             let own = schema.watch(session, &table.name).await?;
-            schema.watched[own].configured = Some(index);
+            let watched = &mut schema.watched[own];
+            watched.configured = Some(index);
+            watched.positions = table.columns.iter().map(|name| watched.position(name)).collect();
             schema.issues.extend(column_faults(&schema.watched[own], table));
             schema.watch_parents(session, own, index).await?;
         }
@@ -226,7 +232,7 @@ async fn describe(session: &mut Session, quoted: &str, table: &mut Watched) -> R
 
 fn column_faults(watched: &Watched, table: &Table) -> Vec<SetupIssue> {
     let name = &table.name;
-    let problem = |column: &String| match watched.position(column) {
+    let problem = |column: &str| match watched.position(column) {
         _ if watched.columns.is_empty() => None,
         None => Some(format!("{name} has no column `{column}`")),
         Some(at) if watched.columns[at].1 == Spelling::Unknown => {
@@ -234,7 +240,8 @@ fn column_faults(watched: &Watched, table: &Table) -> Vec<SetupIssue> {
         }
         Some(_) => None,
     };
-    table.columns.iter().filter_map(problem).map(|problem| SetupIssue::new(problem, None)).collect()
+    let named: BTreeSet<_> = table.targets.iter().flat_map(|(_, it)| it.names()).collect();
+    named.into_iter().filter_map(problem).map(|problem| SetupIssue::new(problem, None)).collect()
 }
 
 fn compression_faults(watched: &Watched) -> impl Iterator<Item = SetupIssue> {

@@ -5,9 +5,11 @@ use std::{collections::HashMap, time::Duration};
 use mysql_async::{
     BinlogStream, BinlogStreamRequest, Conn, Error, OptsBuilder, Row, prelude::Queryable,
 };
-use serde::{Deserialize, Serialize};
 
-use crate::config::Database;
+use crate::{
+    config::Database,
+    feed::source::{Failure, Position},
+};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const SYNTAX_ERROR: u16 = 1064;
@@ -17,34 +19,9 @@ const SHOW_GENERATED_KEYS: &str = "show_gipk_in_create_table_and_information_sch
 /// The server's codes for a privilege that is missing.
 const DENIED: [u16; 5] = [1044, 1045, 1142, 1143, 1227];
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    /// The binlog could not be opened.
-    #[error("{0}")]
-    Server(String),
-    /// The binlog was being read.
-    #[error("{0}")]
-    Stream(String),
-    #[error("the saved position is no longer in the binlog: {0}")]
-    PositionIsGone(String),
-    #[error("another server is behind the address")]
-    Moved,
-}
-
-/// The position between two transactions.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub(crate) struct BinlogPosition {
-    /// The server's identity. After a failover, the new server's offsets are unrelated.
-    pub server: String,
-    pub file: String,
-    /// When the file was begun. After a reset, another file has its name.
-    pub begun: Option<u32>,
-    pub offset: u64,
-}
-
 /// Where the binlog ends, and the databases that it is limited to or leaves out.
 pub(crate) struct Head {
-    pub position: BinlogPosition,
+    pub position: Position,
     pub only: String,
     pub except: String,
 }
@@ -54,6 +31,7 @@ pub(crate) struct Session {
     /// As the server knows it: `user@host`.
     pub account: String,
     variables: HashMap<String, String>,
+    show_head: &'static str,
 }
 
 /// Puts a deadline on queries to the server.
@@ -126,6 +104,7 @@ impl Session {
             connection,
             account: account.map(|row| text(&row, 0)).unwrap_or_default(),
             variables: rows.iter().map(|row| (text(row, 0), text(row, 1))).collect(),
+            show_head: "SHOW MASTER STATUS",
         })
     }
 
@@ -153,22 +132,23 @@ impl Session {
 
     /// None if the server keeps no binlog.
     pub(crate) async fn head(&mut self) -> Result<Option<Head>, Error> {
-        let row: Option<Row> = match self.connection.query_first("SHOW MASTER STATUS").await {
-            // Its name since MySQL 8.4.
+        let row: Option<Row> = match self.connection.query_first(self.show_head).await {
             Err(error) if code(&error) == Some(SYNTAX_ERROR) => {
-                self.connection.query_first("SHOW BINARY LOG STATUS").await?
+                // Its name since MySQL 8.4.
+                self.show_head = "SHOW BINARY LOG STATUS";
+                self.connection.query_first(self.show_head).await?
             }
             row => row?,
         };
         let server = self.identity();
         Ok(row.and_then(|row| {
             let offset = text(&row, 1).parse().ok()?;
-            let position = BinlogPosition { server, file: text(&row, 0), begun: None, offset };
+            let position = Position { server, file: text(&row, 0), begun: None, offset };
             Some(Head { position, only: text(&row, 2), except: text(&row, 3) })
         }))
     }
 
-    pub(crate) async fn stream(mut self, from: &BinlogPosition) -> Result<BinlogStream, Error> {
+    pub(crate) async fn stream(mut self, from: &Position) -> Result<BinlogStream, Error> {
         // A heartbeat each second, under its old and new names; and MariaDB's own events.
         self.connection
             .query_drop(

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use mysql_async::binlog::events::TableMapEvent;
 
 use super::{
-    check::SetupIssue,
     schema::{Schema, Watched},
-    server::{Failure, Session, in_time},
+    server::{Session, in_time},
 };
-use crate::config::changes::Feed;
+use crate::{
+    config::{Database, changes::Table},
+    feed::{setup_issue::SetupIssue, source::Failure},
+};
 
 pub(crate) struct Tracker {
     pub schema: Schema,
@@ -33,13 +35,14 @@ impl Tracker {
     pub(crate) async fn meet(
         &mut self,
         map: &TableMapEvent<'_>,
-        feed: &Feed,
+        database: &Database,
+        tables: &[Table],
     ) -> Result<Vec<SetupIssue>, Failure> {
         let unchecked =
             self.index(map).filter(|index| self.table_ids.get(index) != Some(&map.table_id()));
         let mut issues = Vec::new();
         if (self.is_old || unchecked.is_some())
-            && let Some(schema) = self.read_again(feed, unchecked.filter(|_| !self.is_old)).await?
+            && let Some(schema) = self.read_again(database, tables, unchecked.filter(|_| !self.is_old)).await?
         {
             *self = Self::new(schema);
             issues.clone_from(&self.schema.issues);
@@ -58,14 +61,15 @@ impl Tracker {
     /// since the reader's carries nothing but the binlog.
     async fn read_again(
         &self,
-        feed: &Feed,
+        database: &Database,
+        tables: &[Table],
         only: Option<usize>,
     ) -> Result<Option<Schema>, Failure> {
         let read = in_time(async {
-            let mut session = Session::open(&feed.server).await?;
+            let mut session = Session::open(database).await?;
             let schema = match only {
                 Some(index) if self.schema.watched[index].is_current(&mut session).await? => None,
-                _ => Some(Schema::read(&mut session, &feed.tables).await?),
+                _ => Some(Schema::read(&mut session, tables).await?),
             };
             session.connection.disconnect().await?;
             Ok(schema)

@@ -1,29 +1,29 @@
 //! What the transaction that is being read will purge, and those that XA has set aside.
 
-use std::{collections::HashMap, mem};
+use std::{collections::HashMap, mem, sync::Arc};
 
-use crate::{
-    config::changes::Table,
-    feed::impact::{Impact, WideCause},
+use crate::feed::{
+    impact::{Impact, WideCause},
+    tables::Tables,
 };
 
 /// Past this, a prepared XA transaction isn't remembered, and its commit purges every table.
 const MAX_PREPARED: usize = 256;
 const MAX_PREPARED_ROWS: u64 = 100;
 
-pub(crate) struct Transaction<'t> {
-    tables: &'t [Table],
-    pub impact: Impact<'t>,
+pub(crate) struct Transaction {
+    tables: Arc<Tables>,
+    pub impact: Impact,
     pub is_open: bool,
     /// From XA END, which comes just before the event that prepares.
     pub xid: String,
-    prepared: HashMap<String, Impact<'t>>,
+    prepared: HashMap<String, Impact>,
 }
 
-impl<'t> Transaction<'t> {
-    pub(crate) fn new(tables: &'t [Table]) -> Self {
+impl Transaction {
+    pub(crate) fn new(tables: &Arc<Tables>) -> Self {
         Self {
-            tables,
+            tables: tables.clone(),
             impact: Impact::new(tables),
             is_open: false,
             xid: String::new(),
@@ -31,8 +31,8 @@ impl<'t> Transaction<'t> {
         }
     }
 
-    pub(crate) fn take_impact(&mut self) -> Impact<'t> {
-        mem::replace(&mut self.impact, Impact::new(self.tables))
+    pub(crate) fn take_impact(&mut self) -> Impact {
+        mem::replace(&mut self.impact, Impact::new(&self.tables))
     }
 
     /// The rows of an XA transaction are logged when it is prepared, and seen when it commits.

@@ -1,7 +1,7 @@
 //! When each tag was last purged, and so whether an entry is still valid.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     mem,
     sync::atomic::{
         AtomicU64,
@@ -92,6 +92,8 @@ struct State {
     /// This sidecar's changes that haven't come back through the log, by serial number.
     own: ByTag<Mark>,
     own_serial: u64,
+    /// For now, entries with one of these tags are unconfirmed.
+    suspended: HashSet<Tag, Prehashed>,
 }
 
 impl State {
@@ -165,6 +167,7 @@ impl PurgeIndex {
         let mut expired = None;
         for tag in tags.chain([Tag::ALL]) {
             is_unconfirmed |= state.floors.get(&tag).is_some_and(|floor| *floor > born);
+            is_unconfirmed |= state.suspended.contains(&tag);
             for (marks, known) in tables {
                 let Some(mark) = marks.get(&tag) else { continue };
                 if mark.hard > known {
@@ -268,6 +271,10 @@ impl PurgeIndex {
         });
     }
 
+    pub(crate) fn suspend(&self, tags: &[Tag]) {
+        self.change(|state| state.suspended = tags.iter().copied().collect());
+    }
+
     /// While this is set, what is fetched is never confirmed.
     pub(super) fn set_provisional(&self, is_provisional: bool) {
         if self.state.read().is_provisional != is_provisional {
@@ -292,7 +299,7 @@ fn mark(marks: &mut ByTag<Mark>, steps: &[Step], number: u64, made_at: Millis) {
             Step::Purge(Strength::Suspect, tag) => marks.entry(tag).or_default().suspect = number,
             Step::Unconfirm(tag) => marks.entry(tag).or_default().unconfirmed = number,
             Step::Lost => marks.entry(Tag::ALL).or_default().hard = number,
-            Step::Learn(..) | Step::Doubt(_) | Step::Within(..) => {}
+            Step::Learn(..) | Step::Doubt(_) | Step::Within(..) | Step::Signal(..) => {}
         }
     }
 }

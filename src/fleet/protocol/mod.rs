@@ -47,7 +47,7 @@ pub(crate) use self::{
 use super::event::Event;
 use crate::{
     config::Consistency,
-    policy::{FilterKey, Id, Step, Tag, invalidation::shapes::Shapes},
+    policy::{FilterKey, Id, Step, Tag, invalidation::{shapes::Shapes, signal::{FeedKey, Signal}}},
 };
 
 /// The time since the sidecar started, on a clock that never goes back.
@@ -114,11 +114,12 @@ pub(crate) enum Action {
     },
 }
 
-/// What the filters hear of the log.
+/// What the filters and the change feed hear of the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
     Learned(FilterKey, Id),
     Doubt(FilterKey),
+    Signal(FeedKey, Signal),
     /// Events were missed, or a new epoch began.
     Gap,
 }
@@ -128,6 +129,7 @@ impl Notice {
         event.steps.iter().filter_map(|step| match *step {
             Step::Learn(filter, id) => Some(Self::Learned(filter, id)),
             Step::Doubt(filter) => Some(Self::Doubt(filter)),
+            Step::Signal(feed, signal) => Some(Self::Signal(feed, signal)),
             Step::Lost | Step::Unconfirm(Tag::ALL) => Some(Self::Gap),
             Step::Purge(..) | Step::Unconfirm(_) | Step::Within(..) => None,
         })
@@ -288,6 +290,11 @@ impl Protocol {
 
     pub(crate) fn queued(&self) -> usize {
         self.outbox.len()
+    }
+
+    /// How many sidecars have called Redis lately.
+    pub(crate) fn sidecars(&self) -> usize {
+        self.heard.sidecars
     }
 
     pub(crate) fn newest_serial(&self) -> u64 {

@@ -129,6 +129,7 @@ fn hear(
         Notice::Learned(key, id) => journal.lock().record(key, Some(id), Instant::now()),
         Notice::Doubt(key) => journal.lock().record(key, None, Instant::now()),
         Notice::Gap => journal.lock().record_gap(Instant::now()),
+        Notice::Signal(..) => return,
     }
     for Running { filter, .. } in running.read().values() {
         match *notice {

@@ -2,6 +2,7 @@
 
 use super::{
     scope::{FleetShapes, Paths},
+    signal::{FeedKey, Signal},
     tag::Lineage,
 };
 use crate::policy::{FilterKey, Id, Tag, TagName, route::CREDENTIALS_SHAPE};
@@ -18,6 +19,8 @@ pub enum Strength {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Step {
+    /// An event's steps are sorted, so a signal is heard before the purges that come with it apply.
+    Signal(FeedKey, Signal),
     Purge(Strength, Tag),
     /// Names a scope of a purged tag: each entry with the first tag has one of that tag's scopes.
     /// Forgetting the purge then costs only entries in its scopes.
@@ -92,6 +95,11 @@ impl Change {
     pub fn doubt(mut self, filter: FilterKey) -> Self {
         self.steps.push(Step::Doubt(filter));
         self.purge(Strength::Hard, [Tag::missing(filter, None)])
+    }
+
+    pub fn signal(mut self, feed: FeedKey, signal: Signal) -> Self {
+        self.steps.push(Step::Signal(feed, signal));
+        self
     }
 
     /// Makes its `Suspect` purges reach routes without a `ttl` too.

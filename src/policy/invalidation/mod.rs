@@ -8,5 +8,6 @@ mod full_scan;
 pub(crate) mod row_pattern;
 pub(crate) mod scope;
 pub(crate) mod shapes;
+pub(crate) mod signal;
 pub(crate) mod tag;
 pub(crate) mod write;

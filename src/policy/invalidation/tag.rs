@@ -19,6 +19,9 @@ impl Tag {
     /// On the entries that a write with `on_write = "all"` purges. `[auth]`'s verdicts lack it.
     pub const ANY_WRITE: Self = Self(0x6a09_e667_f3bc_c908);
 
+    /// On every entry whose tags were learned from its SQL.
+    pub const LEARNED: Self = Self(0xa54f_f53a_5f1d_36f1);
+
     /// On entries whose loose path doesn't fit their route's shape.
     pub const UNSHAPED: Self = Self(0x3c6e_f372_fe94_f82b);
 
