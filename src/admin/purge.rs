@@ -1,4 +1,5 @@
-//! `POST /v1/purge`, the scheduled purges at `/v1/purges`, and `POST /v1/filters/NAME`.
+//! `POST /v1/purge`, the scheduled purges at `/v1/purges`, `POST /v1/filters/NAME` and
+//! `POST /v1/changes/sync`.
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -7,6 +8,7 @@ use serde_json::{json, value::RawValue};
 
 use super::{Reply, ok, refusal, within};
 use crate::{
+    feed::Synced,
     fleet::{
         Delivery,
         schedule::{Purge, PurgeId, ScheduledPurges},
@@ -91,6 +93,14 @@ pub(crate) async fn teach(proxy: &Proxy, name: &str, lesson: Lesson) -> Reply {
         change = change.learn(filter, Id::of(&id));
     }
     deliver(proxy, change).await
+}
+
+pub(crate) async fn sync(proxy: &Proxy) -> Reply {
+    let feed = proxy.feed.as_ref();
+    let feed = feed.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "this sidecar has no [changes]"))?;
+    let synced = feed.await_outsider().await;
+    let status = if synced == Synced::Queued { StatusCode::ACCEPTED } else { StatusCode::OK };
+    Ok(response::json(status, &json!({ "status": synced })))
 }
 
 async fn deliver(proxy: &Proxy, change: Change) -> Reply {

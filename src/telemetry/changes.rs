@@ -44,7 +44,7 @@ impl ChangeMetrics {
                 "1 while this sidecar hears that the follower keeps up. At 0, what depends on the feed is unconfirmed.",
                 &[],
             ),
-            wait: catalogue.histograms(
+            wait: catalogue.latencies(
                 "seawall_changes_wait_seconds",
                 "How long writes and syncs waited for the feed.",
                 &[],
