@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Database, FilterTable, Invalid, Secret, units::Span};
-use crate::policy::{FilterKey, Pattern, Routes, Template};
+use crate::policy::{Digest, FilterKey, Pattern, Routes, Template, invalidation::signal::FeedKey};
 
 const MAX_TABLES: usize = 256;
 /// Each column may have several spellings, and a template is filled with every combination.
@@ -21,7 +21,7 @@ pub(crate) struct ChangesTable {
     pub mysql: Option<Secret>,
     /// A PEM file with the authority that signed the server's certificate. It turns TLS on.
     pub ca: Option<PathBuf>,
-    /// Each purge is repeated after this long, since a commit reaches the binlog before readers and replicas see it. "0s" for never, at most "10m". Default: "500ms".
+    /// Each purge is repeated after this long, for origins that read from lagging replicas. "0s" for never, at most "10m". Default: "500ms".
     pub invalidate_again: Option<Span>,
     /// What a changed row purges, by "SCHEMA.TABLE" on PostgreSQL and "DATABASE.TABLE" on MySQL. In each template, `{name}` is a column.
     pub tables: BTreeMap<String, TableKeys>,
@@ -47,6 +47,33 @@ pub struct Feed {
     pub server: Database,
     pub again: Duration,
     pub tables: Vec<Table>,
+    /// Whether a route learns, so that every table is followed.
+    pub learns: bool,
+}
+
+impl Feed {
+    /// It hashes the server and the mapping of rows to purges. So in a rolling deploy that changes
+    /// either, old and new sidecars each have a follower.
+    pub(crate) fn key(&self) -> FeedKey {
+        let mut digest = Digest::new(b'b');
+        digest.field(self.server.address());
+        for table in &self.tables {
+            digest.field(table.name.to_string()).number(table.targets.len() as u64);
+            for (target, template) in &table.targets {
+                match target {
+                    Target::Path => digest.field("path"),
+                    Target::Prefix => digest.field("prefix"),
+                    Target::Tag => digest.field("tag"),
+                    Target::Id(filter) => digest.field("id").number(filter.0),
+                };
+                digest.field(template.to_string());
+            }
+        }
+        if self.learns {
+            digest.list(self.server.name());
+        }
+        FeedKey(digest.narrow())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
@@ -102,7 +129,7 @@ impl ChangesTable {
             let table = keys.validate(name, routes, filters);
             tables.push(table.map_err(|invalid| invalid.under(key).under("tables"))?);
         }
-        Ok(Feed { server: self.server()?, again, tables })
+        Ok(Feed { server: self.server()?, again, tables, learns: false })
     }
 
     fn server(&self) -> Result<Database, Invalid> {
@@ -209,5 +236,26 @@ fn template(target: Target, text: &str) -> Result<Template, String> {
         _ if text.is_empty() => Err("a tag must not be empty".into()),
         0..=MAX_COLUMNS_PER_TEMPLATE => Ok(template),
         _ => Err(format!("{text:?} may name at most {MAX_COLUMNS_PER_TEMPLATE} columns")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::Config;
+
+    /// A release that changes this value finds no saved position, and purges wide.
+    #[test]
+    fn the_key_depends_only_on_the_server_and_the_mapping() {
+        let config = Config::from_toml(
+            r#"
+            origin.url = "http://api"
+            filters.shops.source = "/ids"
+            routes = [{ path = "/shops/{id}", exists = { filter = "shops", id = "{id}" } }]
+            [changes]
+            mysql = "mysql://seawall:secret@db:3306"
+            tables."shop.shops" = { paths = ["/shops/{id}"], tags = ["all"], creates = "shops" }
+            "#,
+        );
+        assert_eq!(config.unwrap().changes.unwrap().key().0, 4_968_110_547_942_752_832);
     }
 }
