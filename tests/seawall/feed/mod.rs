@@ -10,4 +10,5 @@ mod rows;
 mod schedule;
 mod setup;
 mod shop;
+pub mod sync;
 mod widening;

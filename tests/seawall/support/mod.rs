@@ -12,6 +12,7 @@
 //! ```
 
 mod answer;
+pub mod application;
 mod certificates;
 mod client;
 mod command;
