@@ -1,8 +1,11 @@
 //! Which changes to a table's rows matter to a statement.
 
-use crate::policy::Digest;
+use crate::policy::{Digest, Tag};
 
 pub(crate) const MAX_KEY_COLUMNS: usize = 4;
+/// All tags of one pattern agree in these bits, so a tag shows which pattern it came from. Hash
+/// tables use the bits at both ends.
+const MARK: u64 = 0x00ff_ffff_0000_0000;
 
 /// A hash of a table's qualified name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -12,6 +15,11 @@ impl TableId {
     /// Takes the names as the catalog spells them. MySQL's schema is the database.
     pub fn of(schema: &str, table: &str) -> Self {
         Self(Digest::new(b'T').field(schema).field(table).narrow())
+    }
+
+    /// On every entry that reads the table. It is the scope of all the table's other tags.
+    pub fn tag(self) -> Tag {
+        Tag(self.0)
     }
 }
 
@@ -59,6 +67,30 @@ impl RowPattern {
     pub fn reads(self, position: usize) -> bool {
         self.reads & bit(position) != 0
     }
+
+    /// On every entry that has this pattern, whatever its values.
+    pub fn tag(self) -> Tag {
+        Tag(Digest::new(b'P').number(self.table.0).number(self.keys).number(self.reads).narrow())
+    }
+
+    /// On the entries that have this pattern with these hashes of key values.
+    pub fn tag_for(self, values: impl IntoIterator<Item = u64>) -> Tag {
+        let (Tag(own), mut digest) = (self.tag(), Digest::new(b'V'));
+        let all = values.into_iter().fold(digest.number(own), |digest, value| digest.number(value));
+        Tag(own & MARK | all.narrow() & !MARK)
+    }
+}
+
+/// On the entries of a route that have just these patterns, which must be sorted.
+pub(crate) fn set_tag(route: &str, patterns: impl Iterator<Item = RowPattern>) -> Tag {
+    let mut digest = Digest::new(b'S');
+    let all = patterns.fold(digest.field(route), |digest, pattern| digest.number(pattern.tag().0));
+    Tag(all.narrow() | MARK)
+}
+
+/// Finds an entry's `set_tag`.
+pub(crate) fn set_among(mut tags: impl Iterator<Item = Tag>) -> Option<Tag> {
+    tags.find(|tag| tag.0 & MARK == MARK)
 }
 
 fn bit(position: usize) -> u64 {
