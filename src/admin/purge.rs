@@ -97,7 +97,8 @@ pub(crate) async fn teach(proxy: &Proxy, name: &str, lesson: Lesson) -> Reply {
 
 pub(crate) async fn sync(proxy: &Proxy) -> Reply {
     let feed = proxy.feed.as_ref();
-    let feed = feed.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "this sidecar has no [changes]"))?;
+    let feed =
+        feed.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "this sidecar has no [changes]"))?;
     let synced = feed.await_outsider().await;
     let status = if synced == Synced::Queued { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok(response::json(status, &json!({ "status": synced })))

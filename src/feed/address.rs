@@ -18,7 +18,11 @@ const MISSES: u32 = 20;
 
 /// Returns once the server with this identity is no longer behind the address. If no new connection
 /// can be made, `warn` gets the cause and the feed stays on its open connection.
-pub(crate) async fn moved<S: Source>(server: &Database, followed: &str, warn: impl Fn(String)) -> Failure {
+pub(crate) async fn moved<S: Source>(
+    server: &Database,
+    followed: &str,
+    warn: impl Fn(String),
+) -> Failure {
     loop {
         sleep(ASK_EVERY).await;
         match has_left::<S>(server, followed).await {
@@ -33,7 +37,9 @@ async fn has_left<S: Source>(server: &Database, followed: &str) -> Result<bool, 
     let began = Instant::now();
     for _ in 0..MISSES {
         let answer = timeout(PATIENCE, S::identity(server)).await;
-        if answer.map_err(|_| "it did not answer in time")?.map_err(|it| it.to_string())? == followed {
+        if answer.map_err(|_| "it did not answer in time")?.map_err(|it| it.to_string())?
+            == followed
+        {
             return Ok(false);
         }
         if began.elapsed() > ASK_EVERY {

@@ -123,7 +123,12 @@ impl Checkpoint {
     }
 
     /// False if the checkpoint is no longer this turn's.
-    pub(super) async fn write(&self, turn: &Turn, mode: Mode, saved: &Saved) -> Result<bool, Error> {
+    pub(super) async fn write(
+        &self,
+        turn: &Turn,
+        mode: Mode,
+        saved: &Saved,
+    ) -> Result<bool, Error> {
         match self {
             Self::Own(fields) => {
                 let mut fields = fields.lock();

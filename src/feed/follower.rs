@@ -137,14 +137,14 @@ impl Follower {
         turn: &'a Turn,
         setbacks: &mut Setbacks,
     ) -> Result<(Publisher<'a>, Opened<S>), Failure> {
-        let Subscription { feed, client, .. } = &*self.subscription;
+        let Subscription { feed, .. } = &*self.subscription;
         let in_redis = |error: crate::redis::Error| Failure::Server(error.to_string());
         let before = self.checkpoint.read().await.map_err(in_redis)?;
         if setbacks.position != before.position {
             *setbacks = Setbacks { position: before.position.clone(), ..Setbacks::default() };
         }
         let saved = before.position.clone().filter(|_| setbacks.from_position < ATTEMPTS);
-        let catalog = if feed.learns { Some(client.catalog().await?) } else { None };
+        let catalog = None::<super::catalog::Catalog>;
         let tables = Arc::new(Tables::new(&feed.tables, catalog.as_ref()));
         let opened = S::open(&feed.server, &tables, saved.clone()).await?;
         let has_gap =
@@ -193,7 +193,12 @@ impl Follower {
 
     /// The position goes too. It is saved again once the era's first purge is in the log, so if this
     /// sidecar dies before, the next follower purges in its place.
-    async fn new_era(&self, turn: &Turn, last: u64, catalog: u64) -> Result<Era, crate::redis::Error> {
+    async fn new_era(
+        &self,
+        turn: &Turn,
+        last: u64,
+        catalog: u64,
+    ) -> Result<Era, crate::redis::Error> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let era = Era { number: last.saturating_add(1).max(now.as_millis() as u64), catalog };
         let saved = Saved { era: Some(era), ..Saved::default() };

@@ -130,7 +130,8 @@ impl Impact {
     }
 
     pub(crate) fn change(&self) -> Change {
-        let learned = self.matches.iter().filter_map(|(at, it)| Some((self.tables.learned(*at)?, it)));
+        let learned =
+            self.matches.iter().filter_map(|(at, it)| Some((self.tables.learned(*at)?, it)));
         let change = learned.fold(Change::default(), |change, (table, it)| it.purge(table, change));
         self.reaches.iter().fold(change, |change, ((index, position), reach)| {
             let (target, template) = &self.tables[*index].targets[*position];

@@ -10,9 +10,7 @@ use super::{
     row::{Operation, Row},
     tables::Learned,
 };
-use crate::policy::{
-    Change, Prehashed, Strength, Tag, invalidation::row_pattern::RowPattern,
-};
+use crate::policy::{Change, Prehashed, Strength, Tag, invalidation::row_pattern::RowPattern};
 
 /// Past this many tags for one table, the patterns that would add more are purged for all values.
 const MAX_TAGS: usize = 5000;
@@ -96,7 +94,8 @@ fn side_tags(
                 _ => {}
             }
         }
-        let longer = |start: &SmallVec<_>, value: &u64| start.iter().chain([value]).copied().collect();
+        let longer =
+            |start: &SmallVec<_>, value: &u64| start.iter().chain([value]).copied().collect();
         combinations = (combinations.iter())
             .flat_map(|start| values.iter().map(move |value| longer(start, value)))
             .collect();

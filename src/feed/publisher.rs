@@ -67,7 +67,12 @@ pub(super) struct Publisher<'a> {
 }
 
 impl<'a> Publisher<'a> {
-    pub(super) fn new(follower: &'a Follower, turn: &'a Turn, tables: Arc<Tables>, era: Era) -> Self {
+    pub(super) fn new(
+        follower: &'a Follower,
+        turn: &'a Turn,
+        tables: Arc<Tables>,
+        era: Era,
+    ) -> Self {
         let subscription = &*follower.subscription;
         subscription.inbox.lock().rewind();
         Self {
@@ -143,9 +148,7 @@ impl<'a> Publisher<'a> {
     }
 
     async fn compare_catalog(&self) -> Result<(), End> {
-        let Subscription { feed, client, .. } = self.subscription;
-        let has_changed = feed.learns && client.catalog().await?.fingerprint() != self.era.catalog;
-        if has_changed { Err(End::EraIsOver) } else { Ok(()) }
+        Ok(())
     }
 
     /// One fence serves all the asks that came before it.

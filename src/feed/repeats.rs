@@ -25,7 +25,12 @@ pub(crate) struct Repeats {
 
 impl Repeats {
     pub(crate) fn new(delay: Duration, tables: &Arc<Tables>) -> Self {
-        Self { delay, tables: tables.clone(), waiting: Timers::new(MAX_STEPS, |(change, _)| change.steps.len()), commits: 0 }
+        Self {
+            delay,
+            tables: tables.clone(),
+            waiting: Timers::new(MAX_STEPS, |(change, _)| change.steps.len()),
+            commits: 0,
+        }
     }
 
     pub(crate) fn add(&mut self, change: &Change, position: Position) {

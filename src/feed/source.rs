@@ -29,8 +29,10 @@ pub(crate) trait Source: Sized + Send {
 pub(crate) trait Probe: Send {
     /// A position at or before which lies everything that has been committed. The source reaches
     /// it with no further write. If `is_thorough`, it reports any change of the schema first.
-    fn fence(&mut self, is_thorough: bool)
-    -> impl Future<Output = Result<Position, Failure>> + Send;
+    fn fence(
+        &mut self,
+        is_thorough: bool,
+    ) -> impl Future<Output = Result<Position, Failure>> + Send;
 }
 
 pub(crate) struct Opened<S: Source> {

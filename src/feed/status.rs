@@ -84,7 +84,11 @@ impl Status {
             self.metrics.wide_purges.with_label_values::<&str>(&[cause.into()]).inc();
             let (table, why) = (&impact.table(*index).name, cause.explanation());
             // With learning, a purge of every table would otherwise take hundreds of lines.
-            let table = if impact.causes.len() > MAX_NAMED { "many tables".into() } else { table.to_string() };
+            let table = if impact.causes.len() > MAX_NAMED {
+                "many tables".into()
+            } else {
+                table.to_string()
+            };
             let line = format!("purged more than single rows of {table}: {why}");
             match cause {
                 WideCause::Statement | WideCause::Unreadable => self.warn(line),

@@ -17,7 +17,7 @@ use tokio::{
     time::{sleep_until, timeout},
 };
 
-use super::{announced::Announced, client::Client, impact::Impact, inbox::Inbox, tables::Tables};
+use super::{announced::Announced, impact::Impact, inbox::Inbox, tables::Tables};
 use crate::{
     config::changes::Feed,
     fleet::{Delivery, Fleet, Notice},
@@ -53,7 +53,6 @@ pub(crate) enum Synced {
 pub(crate) struct Subscription {
     pub feed: Feed,
     pub fleet: Arc<Fleet>,
-    pub client: Client,
     pub(super) key: FeedKey,
     /// Each entry that the feed can purge has one of these.
     dependents: Vec<Tag>,
@@ -84,7 +83,6 @@ impl Subscription {
         let subscription = Self {
             feed: feed.clone(),
             fleet,
-            client: Client::new(feed.server.clone()),
             key: feed.key(),
             dependents: [Tag::LEARNED].into_iter().chain(mapped).collect(),
             inbox: Mutex::default(),

@@ -30,7 +30,10 @@ pub(crate) use self::{
     read::{Lookup, Read},
     routed::Routed,
 };
-use std::{sync::Arc, time::{Duration, Instant}};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::BoxFuture;
 use http::{StatusCode, request::Parts};

@@ -1,6 +1,9 @@
 //! A write goes to the origin, and its answer waits until the fleet has dropped what it changed.
 
-use std::{sync::Arc, time::{Duration, Instant}};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use http::{Request, Response, response};
 use http_body_util::BodyExt;

@@ -28,7 +28,10 @@ impl BinlogProbe {
         for _ in 0..ATTEMPTS {
             let session = in_time(Session::open(database)).await?;
             if session.identity() == server {
-                return Ok(Self { session: Arc::new(session.into()), visible: Position::default() });
+                return Ok(Self {
+                    session: Arc::new(session.into()),
+                    visible: Position::default(),
+                });
             }
         }
         Err(Failure::Server("the address leads to another server each time".into()))

@@ -4,7 +4,10 @@
 //! the statement that altered the table is still to come, and it purges all of the table. In case
 //! none was logged, rows are read only if their columns fit the schema's in number and type.
 
-use std::{collections::{BTreeSet, HashMap}, sync::LazyLock};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::LazyLock,
+};
 
 use mysql_async::{
     Error, Row,

@@ -42,7 +42,8 @@ impl Tracker {
             self.index(map).filter(|index| self.table_ids.get(index) != Some(&map.table_id()));
         let mut issues = Vec::new();
         if (self.is_old || unchecked.is_some())
-            && let Some(schema) = self.read_again(database, tables, unchecked.filter(|_| !self.is_old)).await?
+            && let Some(schema) =
+                self.read_again(database, tables, unchecked.filter(|_| !self.is_old)).await?
         {
             *self = Self::new(schema);
             issues.clone_from(&self.schema.issues);

@@ -47,7 +47,13 @@ pub(crate) use self::{
 use super::event::Event;
 use crate::{
     config::Consistency,
-    policy::{FilterKey, Id, Step, Tag, invalidation::{shapes::Shapes, signal::{FeedKey, Signal}}},
+    policy::{
+        FilterKey, Id, Step, Tag,
+        invalidation::{
+            shapes::Shapes,
+            signal::{FeedKey, Signal},
+        },
+    },
 };
 
 /// The time since the sidecar started, on a clock that never goes back.

@@ -41,7 +41,8 @@ pub async fn up_to_date(fleet: &Fleet) {
 async fn a_write_is_read_on_another_sidecar(kind: Kind) {
     let database = Database::start(kind, &[]).await;
     let application = visits(&database).await;
-    let fleet = Fleet::plan(&toml(kind, &database.url())).origin(&application.origin).start(3).await;
+    let fleet =
+        Fleet::plan(&toml(kind, &database.url())).origin(&application.origin).start(3).await;
     up_to_date(&fleet).await;
     eventually("the first purge and its repeat are over", async || {
         fleet[0].get("/users/2").await;
