@@ -54,6 +54,26 @@ need_postgres() {
     fi
 }
 
+# Debian's WordPress, which would bring Apache unless it is given nginx and PHP-FPM.
+need_wordpress() {
+    if [[ ! -d /usr/share/wordpress/wp-content/themes/twentytwentyone ]]; then
+        need nginx:nginx-light php:php-cli php-fpm:php-fpm php-mysql:php-mysql php-xml:php-xml \
+            wordpress:wordpress wordpress-theme:wordpress-theme-twentytwentyone
+    fi
+}
+
+# python_packages FOLDER REQUIREMENTS...
+# Makes the folder a virtual environment with these packages, unless it is up to date.
+python_packages() {
+    if ! cat "${@:2}" | cmp -s - "$1/installed"; then
+        need python3:python3
+        python3 -c 'import ensurepip' 2>/dev/null || need ensurepip:python3-venv
+        python3 -m venv "$1"
+        cat "${@:2}" | "$1/bin/pip" install --quiet --disable-pip-version-check --requirement /dev/stdin
+        cat "${@:2}" >"$1/installed"
+    fi
+}
+
 # npm_packages FOLDER
 # Installs the folder's locked packages, unless they are there and up to date.
 npm_packages() {

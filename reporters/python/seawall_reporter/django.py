@@ -1,0 +1,106 @@
+"""Django: put "seawall_reporter.django.Reporter" first in MIDDLEWARE."""
+
+import logging
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.conf import settings
+from django.core.cache import caches
+from django.core.cache.backends.dummy import DummyCache
+from django.core.exceptions import MiddlewareNotUsed
+from django.db import connections
+from django.db.backends.utils import CursorWrapper
+from django.http import HttpRequest, HttpResponseBase
+
+from seawall_reporter import asgi, report
+from seawall_reporter.report import Database, Report, incomplete
+
+_CACHE_READS = ("get", "get_many", "get_or_set", "has_key", "add", "incr", "decr", "touch")
+
+
+class Reporter:
+    sync_capable = async_capable = True
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        if not report.ENABLED:
+            raise MiddlewareNotUsed
+        if settings.MIDDLEWARE[0] != f"{__name__}.Reporter":
+            logging.getLogger(__name__).error("Seawall's reporter is off: it must come first")
+            raise MiddlewareNotUsed
+        _watch()
+        self.get_response = get_response
+        self.is_async = iscoroutinefunction(get_response)
+        if self.is_async:
+            markcoroutinefunction(self)
+
+    def __call__(self, request: HttpRequest) -> Any:
+        if self.is_async:
+            return self._call_async(request)
+        with report.request(_take_key(request)) as reads:
+            return _attach(reads, self.get_response(request))
+
+    async def _call_async(self, request: HttpRequest) -> HttpResponseBase:
+        with report.request(_take_key(request)) as reads:
+            return _attach(reads, await self.get_response(request))
+
+
+def _take_key(request: HttpRequest) -> bytes:
+    if scope := getattr(request, "scope", None):
+        asgi.take_key(scope)
+    return str(request.META.pop("HTTP_SEAWALL_REPORT", "")).encode("latin-1", "replace")
+
+
+def _attach(reads: Report, response: HttpResponseBase) -> HttpResponseBase:
+    if reads.wanted:
+        if response.streaming:
+            reads.refuse("stream")
+        response[report.HEADER] = reads.header()
+    return response
+
+
+@cache
+def _watch() -> None:
+    """Patches classes, because each thread has its own connections and caches."""
+    report.databases.update(_database(connections.settings[alias]) for alias in connections)
+    _before(CursorWrapper, "_execute", _record)
+    for name in ("_executemany", "callproc"):
+        _before(CursorWrapper, name, lambda *_, **__: incomplete())
+    _before(CursorWrapper, "__getattr__", _check_attribute)
+    for backend in {type(caches[alias]) for alias in settings.CACHES} - {DummyCache}:
+        for name in (*_CACHE_READS, *(f"a{name}" for name in _CACHE_READS)):
+            _before(backend, name, lambda *_, **__: incomplete("cache"))
+
+
+def _record(cursor: CursorWrapper, sql: object, params: object, *_: object) -> None:
+    options, vendor = cursor.db.settings_dict, cursor.db.vendor
+    if vendor not in ("postgresql", "mysql"):
+        incomplete("databases")
+    elif not options["AUTOCOMMIT"]:
+        incomplete()  # The transaction, and so its snapshot, may be older than the request.
+    else:
+        report.record(_database(options), sql, params, "?" if vendor == "mysql" else "$")
+
+
+def _check_attribute(_cursor: CursorWrapper, name: str) -> None:
+    """These go straight to the driver's cursor."""
+    if name in ("copy", "copy_expert", "copy_from", "copy_to", "stream"):
+        incomplete()
+
+
+def _database(options: dict[str, Any]) -> Database:
+    return f"{options['HOST']}:{options['PORT']}", str(options["NAME"])
+
+
+def _before(owner: type, name: str, note: Callable[..., object]) -> None:
+    if original := getattr(owner, name, None):
+
+        @wraps(original)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            note(*args, **kwargs)
+            return original(*args, **kwargs)
+
+        setattr(
+            owner, name, markcoroutinefunction(method) if iscoroutinefunction(original) else method
+        )

@@ -1,0 +1,63 @@
+"""Records the statements of every SQLAlchemy engine in the process, sync or async."""
+
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import event
+from sqlalchemy.engine import Connection, Engine
+from sqlalchemy.orm import Session
+
+from seawall_reporter import report
+
+_began_in: WeakKeyDictionary[Connection, report.Report | None] = WeakKeyDictionary()
+
+
+@cache
+def watch() -> None:
+    # The dialect's events come last, after any listener that rewrites a statement.
+    event.listen(Engine, "do_execute", _record)
+    event.listen(Engine, "do_execute_no_params", lambda c, sql, x: _record(c, sql, None, x))
+    event.listen(Engine, "do_executemany", lambda *_: report.incomplete())
+    event.listen(Engine, "begin", _note_begin)
+    event.listen(Session, "do_orm_execute", lambda state: _check_session(state.session))
+
+    # `Session.get` and lazy loads may answer from the identity map, which fires no event.
+    look_up = Session._identity_lookup
+
+    def checked(session: Session, *args: Any, **kwargs: Any) -> Any:
+        _check_session(session)
+        return look_up(session, *args, **kwargs)
+
+    setattr(Session, "_identity_lookup", checked)  # noqa: B010
+
+
+def _note_begin(connection: Connection) -> None:
+    _began_in[connection] = report.current.get()
+
+
+def _record(_cursor: object, sql: str, params: object, context: Any) -> None:
+    connection = context.root_connection
+    dialect, url = connection.dialect, connection.engine.url
+    if dialect.name not in ("postgresql", "mysql", "mariadb"):
+        return report.incomplete("databases")
+    database = f"{url.host or url.query.get('host')}:{url.port}", url.database or ""
+    if dialect.paramstyle in ("qmark", "numeric_dollar"):
+        report.record(database, sql, params, "native")
+    elif dialect.paramstyle in ("format", "pyformat"):
+        report.record(database, sql, params, "$" if dialect.name == "postgresql" else "?")
+    else:
+        report.incomplete()
+    # A transaction from before the request may read from an old snapshot.
+    if _began_in.get(connection) is not report.current.get():
+        report.incomplete()
+    return None
+
+
+def _check_session(session: Session) -> None:
+    """Objects that an earlier request loaded keep their values, even if a query returns them."""
+    reads = report.current.get()
+    if session.info.get("seawall_used_in") is not reads:
+        session.info["seawall_used_in"] = reads
+        if any(not state.expired for state in session.identity_map.all_states()):
+            report.incomplete("cache")
