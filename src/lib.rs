@@ -13,6 +13,7 @@ mod fleet;
 mod guard;
 mod inspect;
 mod layers;
+mod learn;
 mod message;
 mod origin;
 mod policy;
@@ -39,7 +40,7 @@ pub mod internals {
         feed::{
             catalog::{Catalog, Column, Definitions, Dialect, Index, Kind, Relation},
             key_type::{Folded, KeyType, KeyValue},
-            lookup::{Dependency, Found, LookUp},
+            lookup::{Combination, Dependency, Found, LookUp},
         },
         fleet::{FetchedAt, event},
         guard::filter::{
@@ -47,6 +48,7 @@ pub mod internals {
             list::{self, ListFormat},
         },
         layers::Cursor,
+        learn::sql::{Analyzer, Dependencies, Reads, Refusal, Wide},
         message::{
             Body, Caller, Coding, Inbound, Peer, Selection, cache_control::Directives, coding,
             conditions, forwarded, path, peer,
