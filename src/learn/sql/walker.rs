@@ -320,7 +320,7 @@ impl<'c> Walker<'c> {
         for join in &item.joins {
             let (kept, constraint) = kind_of(join)?;
             let middle = self.graph.next_occurrence();
-            let right =
+            let mut right =
                 self.factor(&join.relation, outer, &lateral.with(Layer::Sibling(&names)))?;
             let end = self.graph.next_occurrence();
             let equalities = match constraint {
