@@ -6,9 +6,18 @@ use serde::Serialize;
 
 use super::output::{one_line, print};
 use crate::{
-    config::{Config, Overrides, units::FOREVER},
+    config::{
+        Config, Overrides,
+        auth::{AuthMethod, KeySource},
+        units::FOREVER,
+    },
     feed::{self, SetupIssue},
-    fleet, guard, layers,
+    fleet,
+    guard::{
+        self,
+        auth::{key_set::KeySet, keys},
+    },
+    layers,
     origin::Origin,
     policy::Route,
     redis::{
@@ -25,7 +34,7 @@ pub(crate) struct Check {
     /// The configuration file.
     #[arg(long, short, env = "SEAWALL_CONFIG", value_name = "FILE")]
     config: PathBuf,
-    /// Don't connect to Redis, or to the database of [changes].
+    /// Don't connect to Redis, the database of [changes], or the URL of auth.jwt.keys.
     #[arg(long)]
     offline: bool,
     /// Print JSON.
@@ -57,6 +66,8 @@ impl Check {
             Dialer::new(redis, &redis.location()?, redis_metrics.clone(), Supervisor::default())?;
         }
 
+        let keys = self.keys(&config).await?;
+
         let redis = config.redis.as_ref().filter(|_| !self.offline);
         let mut diagnosis = Diagnosis::default();
         if let Some(redis) = redis {
@@ -77,6 +88,9 @@ impl Check {
         let fault = |problem: &String| SetupIssue { problem: one_line(problem), fix: None };
         self.fail_on(&Vec::from_iter(diagnosis.faults.iter().map(fault)), &feed_faults)?;
 
+        let skipped = keys.iter().flat_map(|keys| &keys.skipped);
+        diagnosis.warnings.extend(skipped.map(|cause| format!("auth.jwt.keys: {cause}")));
+
         // The health paths that the catch-all leaves out are routes too, under its label.
         let named = config.routes.all().iter().filter(|route| route.label == route.path);
         let routes: Vec<_> = named
@@ -90,6 +104,12 @@ impl Check {
             }));
         }
         print("The configuration is ok.")?;
+        if let Some(keys) = &keys {
+            print(format!(
+                "Tokens are verified with these keys: {}.",
+                keys.described().join(", ")
+            ))?;
+        }
         if redis.is_some() {
             print("Redis takes the login, and runs Seawall's commands and scripts.")?;
         }
@@ -103,6 +123,25 @@ impl Check {
         rows.extend(internal.iter().map(|path| (path, "internal: clients get 404")));
         let width = rows.iter().map(|(path, _)| path.len()).max().unwrap_or(0);
         rows.iter().try_for_each(|(path, what)| print(format!("  {path:width$}  {what}")))
+    }
+
+    /// The keys of `auth.jwt`, unless they lie at a URL and the check is offline.
+    async fn keys(&self, config: &Config) -> anyhow::Result<Option<KeySet>> {
+        let Some(AuthMethod::Jwt(jwt)) = config.auth.as_ref().map(|auth| &auth.method) else {
+            return Ok(None);
+        };
+        if self.offline && matches!(jwt.keys, KeySource::Url { .. }) {
+            return Ok(None);
+        }
+        let problem = match keys::read(&jwt.keys).await {
+            Ok(keys) if keys.described().is_empty() => format!("{}: it has no keys", jwt.keys),
+            Ok(keys) => return Ok(Some(keys)),
+            Err(error) => one_line(&format!("{error:#}")),
+        };
+        if self.json {
+            print(serde_json::json!({ "ok": false, "keys": problem }))?;
+        }
+        anyhow::bail!("auth.jwt.keys: {problem}")
     }
 
     fn fail_on(&self, redis: &[SetupIssue], changes: &[SetupIssue]) -> anyhow::Result<()> {

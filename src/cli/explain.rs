@@ -60,6 +60,7 @@ fn rows(explanation: Explanation) -> Vec<(&'static str, Vec<String>)> {
     if let Some(key) = explanation.key {
         let credentials = key.credentials.iter().map(|name| format!("{name} = ***"));
         rows.push(("credentials", credentials.collect()));
+        rows.push(("shared with", vec![key.shared_with]));
         if let Some(hash) = key.hash {
             rows.extend([
                 ("key", vec![hash]),
@@ -68,7 +69,6 @@ fn rows(explanation: Explanation) -> Vec<(&'static str, Vec<String>)> {
                 ("  query", key.query),
                 ("  headers", key.headers),
                 ("not keyed", listed(key.left_out)),
-                ("shared with", vec![key.shared_with]),
                 ("entry", vec![entry.as_ref().map_or("none".into(), described)]),
                 ("  vary", listed(entry.map(|entry| entry.vary).unwrap_or_default())),
             ]);

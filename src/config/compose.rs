@@ -17,7 +17,8 @@ use crate::{
     message::path,
     policy::{
         Part, PartSource, Pattern, Routes, Template,
-        route::page::{MAX_DEPTH, Page, USER},
+        key::identity::USER,
+        route::page::{MAX_DEPTH, Page},
     },
 };
 
@@ -183,6 +184,8 @@ fn check_keys(table: &RouteTable) -> Result<(), Invalid> {
         ("not_found_ttl", table.not_found_ttl.is_some()),
         ("jitter", table.jitter.is_some()),
         ("credentials", table.credentials.is_some()),
+        ("depends_on", !table.depends_on.is_empty()),
+        ("share_by", table.share_by.is_some()),
         ("override_private", table.override_private.is_some()),
         ("cache", table.cache == Some(true)),
         ("cache_methods", table.cache_methods.is_some()),

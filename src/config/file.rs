@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{
     FilterTable, Invalid, Overrides, Secret,
-    auth::AuthTable,
+    auth::{AuthTable, JwtTable},
     changes::ChangesTable,
     l1::L1Table,
     layers::{CounterTable, ListTable, SetTable},
@@ -34,7 +34,7 @@ pub(crate) struct File {
     pub l1: L1Table,
     /// The cache that sidecars share, and their invalidation log. Without it, each sidecar is alone.
     pub redis: Option<RedisTable>,
-    /// How to ask the origin who a caller is.
+    /// How to find out who a caller is: from the origin, or from a JSON Web Token.
     pub auth: Option<AuthTable>,
     /// Bloom filters of the ids that exist, by name.
     pub filters: BTreeMap<String, FilterTable>,
@@ -93,7 +93,8 @@ impl File {
         let origin = self.origin.iter_mut().map(|origin| &mut origin.ca);
         let filters = self.filters.values_mut().map(|filter| &mut filter.file);
         let changes = self.changes.iter_mut().map(|changes| &mut changes.ca);
-        tls.chain(redis.chain(origin).chain(filters).chain(changes).flatten())
+        let jwt = self.auth.iter_mut().flat_map(|auth| &mut auth.jwt).flat_map(JwtTable::paths);
+        tls.chain(jwt).chain(redis.chain(origin).chain(filters).chain(changes).flatten())
     }
 }
 

@@ -69,7 +69,7 @@ pub struct Config {
     pub origin: origin::OriginTable,
     pub(crate) l1: l1::L1Table,
     pub redis: Option<redis::RedisTable>,
-    pub(crate) auth: Option<auth::AuthCheck>,
+    pub(crate) auth: Option<auth::AuthSettings>,
     pub(crate) filters: BTreeMap<String, filter::FilterTable>,
     pub(crate) layers: Vec<layers::Spec>,
     pub changes: Option<changes::Feed>,

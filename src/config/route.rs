@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{
     Invalid,
+    auth::AuthTable,
     compose::{self, PartTable},
     file::File,
     guards::{ExistsTable, LimitTable, ParamTable},
@@ -17,7 +18,7 @@ use crate::{
     policy::{
         Credentials, Digest, FilterKey, HeaderRole, ParamRule, Pattern, Route, Routes, Template,
         freshness::difference::Field,
-        key::{ENTRY_FORMAT, roles},
+        key::{ENTRY_FORMAT, identity::USER, roles},
         route::{Exists, Expiry, Names, OnWrite},
     },
     system::{Millis, clock::millis},
@@ -46,6 +47,8 @@ pub(crate) struct RouteTable {
     pub jitter: Option<Percentage>,
     /// What a request with credentials gets. Default: "bypass".
     pub credentials: Option<Credentials>,
+    /// With "authenticated": names from `auth.fields`. Callers share an entry only if they agree in all of them.
+    pub share_by: Option<Vec<String>>,
     /// Store answers that the origin marks `private` or `no-store`. Default: false.
     pub override_private: Option<bool>,
     /// false makes a route for limits, invalidation or exemption only. Default: true.
@@ -72,11 +75,13 @@ pub(crate) struct RouteTable {
 
     /// Tags of this route's entries, such as "shop:{id}". A write here purges them. Not in `[defaults]`.
     pub tags: Vec<String>,
+    /// More tags of this route's entries, which a write here doesn't purge. Not in `[defaults]`.
+    pub depends_on: Vec<String>,
     /// More tags that a write here purges. Not in `[defaults]`.
     pub invalidates: Vec<String>,
     /// Repeat a write's purge after this long, for origins that read from lagging replicas.
     pub invalidate_again: Option<Span>,
-    /// What a write purges: "all" entries, its path with its "ancestors", only its "path", or "none" but tags. Default: "all" on a catch-all with a `ttl`, and otherwise "ancestors".
+    /// What a write purges: "all" entries, its path with its "ancestors", only its "path", only the writer's "own" per-user entries, or "none". Each purges tags too. Default: "all" on a catch-all with a `ttl`, and otherwise "ancestors".
     pub on_write: Option<OnWrite>,
     /// The filter to which a write here adds an id. Not in `[defaults]`.
     pub creates: Option<String>,
@@ -122,6 +127,7 @@ impl RouteTable {
             ("params", !self.params.is_empty()),
             ("exists", self.exists.is_some()),
             ("tags", !self.tags.is_empty()),
+            ("depends_on", !self.depends_on.is_empty()),
             ("invalidates", !self.invalidates.is_empty()),
             ("creates", self.creates.is_some()),
             ("compose", !self.compose.is_empty()),
@@ -138,6 +144,9 @@ impl RouteTable {
         inherit!(ttl, stale, stale_if_error, not_found_ttl, jitter, credentials, override_private);
         inherit!(cache, cache_methods, limit, timeout, max_concurrent, invalidate_again, on_write);
         inherit!(shadow, verify);
+        if table.credentials == Some(Credentials::Authenticated) {
+            inherit!(share_by);
+        }
         table.ignore_fields.extend(defaults.ignore_fields);
         table.ignore_query.extend(defaults.ignore_query);
         table.ignore_headers.extend(defaults.ignore_headers);
@@ -155,11 +164,18 @@ impl RouteTable {
         let needs_auth = self.credentials == Some(Credentials::Authenticated);
         Invalid::first([
             (needs_auth && file.auth.is_none(), "credentials", "\"authenticated\" needs [auth]"),
+            (
+                !needs_auth && self.share_by.iter().flatten().next().is_some(),
+                "share_by",
+                "needs credentials = \"authenticated\"",
+            ),
             (self.timeout.is_some_and(|span| span.0.is_zero()), "timeout", "must be above zero"),
             (self.max_concurrent == Some(0), "max_concurrent", "must be at least 1"),
         ])?;
-        let templates = |key, texts: &[String]| -> Result<Vec<_>, _> {
-            texts.iter().map(|text| self.template(&pattern, key, text)).collect()
+        let mut caller_names = Vec::new();
+        let mut templates = |key, texts: &[String]| -> Result<Vec<_>, _> {
+            let tags = texts.iter().map(|text| self.tag(&pattern, text, file, &mut caller_names));
+            tags.collect::<Result<_, _>>().map_err(|cause| Invalid::new(key, cause))
         };
         let exists = self.exists.as_ref().map(|table| self.exists(table, &pattern, file));
         let limit = self.limit.as_ref().map(|table| table.limit(file));
@@ -178,6 +194,7 @@ impl RouteTable {
             cache_methods: self.methods().map_err(|cause| Invalid::new("cache_methods", cause))?,
             expiry: self.expiry(),
             credentials: self.credentials.unwrap_or_default(),
+            share_by: self.shared_fields(file).map_err(|cause| Invalid::new("share_by", cause))?,
             override_private: self.override_private.unwrap_or(false),
             ignore_query: Names(self.ignore_query.clone()),
             ignore_headers: self
@@ -190,7 +207,9 @@ impl RouteTable {
             timeout: self.timeout.map(|span| span.0),
             max_concurrent: self.max_concurrent,
             tags: templates("tags", &self.tags)?,
+            depends_on: templates("depends_on", &self.depends_on)?,
             invalidates: templates("invalidates", &self.invalidates)?,
+            caller_names,
             invalidate_again: self.invalidate_again.map(|span| span.0),
             on_write: self.on_write.unwrap_or(on_write),
             creates: creates.transpose()?,
@@ -230,6 +249,38 @@ impl RouteTable {
         let known = template.names().try_for_each(|name| self.check_parameter(pattern, name));
         known.map_err(|cause| Invalid::new(key, cause))?;
         Ok(template)
+    }
+
+    /// A tag may also name what `[auth]` gives. Such names are added to `caller_names`, unless the
+    /// route has a parameter of that name.
+    fn tag(
+        &self,
+        pattern: &Pattern,
+        text: &str,
+        file: &File,
+        caller_names: &mut Vec<String>,
+    ) -> Result<Template, String> {
+        let template: Template = text.trim().parse()?;
+        for name in template.names() {
+            match self.check_parameter(pattern, name) {
+                Err(_) if caller_names.iter().any(|known| known == name) => {}
+                Err(_) if file.auth.as_ref().is_some_and(|auth| auth.gives(name)) => {
+                    caller_names.push(name.to_owned());
+                }
+                Err(_) if name == USER => return Err("{user} needs [auth]".into()),
+                checked => checked?,
+            }
+        }
+        Ok(template)
+    }
+
+    fn shared_fields(&self, file: &File) -> Result<Vec<String>, String> {
+        let field = |name: &String| match name.trim() {
+            USER => Err("for an entry for each user, set credentials = \"per-user\"".to_owned()),
+            name if file.auth.as_ref().is_some_and(|auth| auth.gives(name)) => Ok(name.to_owned()),
+            name => Err(format!("{name:?} is not in auth.fields")),
+        };
+        self.share_by.iter().flatten().map(field).collect()
     }
 
     /// A template may name a parameter of the path, or one that has a rule.
@@ -318,14 +369,15 @@ fn filter_key(file: &File, key: &str, name: &str) -> Result<FilterKey, Invalid> 
 /// Goes into every key of the route, so sidecars that differ in these settings share no entries.
 fn fingerprint(route: &Route, file: &File) -> u64 {
     let origin = file.origin.as_ref();
-    let members = file.auth.as_ref().filter(|_| route.credentials == Credentials::Authenticated);
+    let has_users = matches!(route.credentials, Credentials::Authenticated | Credentials::PerUser);
+    let auth = file.auth.as_ref().filter(|_| has_users);
     let credentials = match route.credentials {
         Credentials::Bypass => "bypass",
         Credentials::Strip => "strip",
         Credentials::PerUser => "per-user",
         Credentials::Authenticated => "authenticated",
     };
-    let verifies_members = route.verify > 0.0 && members.is_some();
+    let verifies_members = route.verify > 0.0 && route.credentials == Credentials::Authenticated;
     let flags = [route.override_private, file.server.tls.is_some(), route.shadow, verifies_members];
     let Expiry { ttl, stale, stale_if_error, not_found_ttl, jitter } = route.expiry;
     Digest::new(b'R')
@@ -336,14 +388,14 @@ fn fingerprint(route: &Route, file: &File) -> u64 {
         .list(ttl.map(u64::to_le_bytes))
         .list([stale, stale_if_error, not_found_ttl, jitter.to_bits()].map(u64::to_le_bytes))
         .field(credentials)
-        .list(members.map(|auth| &auth.path))
-        .list(members.and_then(|auth| auth.user.as_ref()))
+        .list(auth.into_iter().flat_map(AuthTable::deciding))
+        .list(auth.and_then(|auth| auth.user.as_ref()).into_iter().chain(&route.share_by))
         .field(flags.map(u8::from))
         .list(&route.ignore_query.0)
         .list(&route.ignore_headers.0)
         .list(&route.ignore_cookies.0)
         .list(route.params.iter().map(|rule| &rule.name))
-        .list(route.tags.iter().map(Template::to_string))
+        .list(route.carried().map(Template::to_string))
         .list(route.exists.iter().flat_map(|it| [it.filter.clone(), it.id.to_string()]))
         .narrow()
 }

@@ -38,7 +38,7 @@ impl Guards {
         Self { auth, limiter, trusted_proxies }
     }
 
-    /// The caller's name, if `[auth]` accepts the request's credentials.
+    /// Who the caller is, if `[auth]` accepts the request's credentials.
     pub(crate) async fn verdict(&self, route: &Route, head: &Parts, caller: Caller) -> Verdict {
         let Some(auth) = &self.auth else { return Ok(None) };
         auth.user(&Keyed::of(route, head), caller).await
@@ -62,7 +62,7 @@ impl Guards {
             _ => None,
         };
         match (&limit.by, user) {
-            (_, Some(user)) => bucket.field("user").field(&*user),
+            (_, Some(user)) => bucket.field("user").field(user.name()),
             (LimitBy::Ip | LimitBy::User, None) => {
                 let trusted = self.trusted_proxies.as_deref().unwrap_or_default();
                 bucket.field(caller.peer.client(&head.headers, trusted).to_string())

@@ -8,9 +8,9 @@ use std::{sync::Arc, time::Instant};
 
 use super::traffic::Traffic;
 use crate::{
-    guard::filter::FilterVerdict,
+    guard::{User, auth::Auth, filter::FilterVerdict},
     message::{Inbound, Outcome, Reason, path},
-    policy::{Freshness, Keyed, key::masking},
+    policy::{Audience, Freshness, Identity, Keyed, key::masking},
     proxy::{Known, Lookup, Miss, Mode, Plan, Prerequisite, Proxy, Read, Routed, plan},
     store::Entry,
 };
@@ -21,10 +21,12 @@ struct Inquiry<'a, 'm> {
     routed: Routed<'a, 'm>,
     /// The filter would refuse the request. Planning goes on, to show its key and entry.
     is_ruled_out: bool,
+    /// The key needs fields of the caller that only the origin knows.
+    is_key_unknown: bool,
     notes: Vec<String>,
 }
 
-/// Calls neither the origin nor `[auth]`, spends no probe or limit, and only reads the tiers.
+/// Never calls the origin, spends no probe or limit, and only reads the tiers.
 pub(crate) async fn explain(
     proxy: &Arc<Proxy>,
     traffic: &Traffic,
@@ -34,9 +36,15 @@ pub(crate) async fn explain(
     let normal = path::normal(uri.path());
     let matched = &proxy.route(&normal, uri.query());
     let routed = Routed { proxy, matched, request, known: Known::default() };
-    let mut inquiry = Inquiry { routed, is_ruled_out: false, notes: Vec::new() };
+    let mut inquiry =
+        Inquiry { routed, is_ruled_out: false, is_key_unknown: false, notes: Vec::new() };
     let plan = inquiry.plan().await;
     let forecast = inquiry.forecast(&plan, traffic);
+    if forecast.1 == Some(Reason::Unauthenticated) {
+        inquiry.note_refused_token().await;
+    }
+    let has_key = !inquiry.is_key_unknown
+        && !matches!(forecast.1, Some(Reason::Unauthenticated | Reason::MissingField));
     let (outcome, reason) = inquiry.unless_shadowed(&plan, forecast);
     let Inquiry { routed: Routed { known, .. }, notes, .. } = inquiry;
     let (route, head) = (matched.route(), &request.head);
@@ -52,8 +60,15 @@ pub(crate) async fn explain(
         Held::of(entry, tier, proxy.store.freshness_for(entry, now, lookup.is_synced), now)
     });
     let is_public = entry.is_some_and(|entry| entry.traits.public);
-    let key =
-        |lookup: Lookup| KeyParts::of(route, &Keyed::of(route, head), head, lookup.key, is_public);
+    let key = |lookup: Lookup| {
+        let keyed = Keyed::of(route, head);
+        let hash = (has_key && lookup.audience != Audience::Nobody).then_some(lookup.key);
+        let shared_with = match reason {
+            Some(Reason::Unauthenticated | Reason::MissingField) => "nobody".into(),
+            _ => parts::shared_with(route, &keyed, proxy.guards.auth.as_ref()),
+        };
+        KeyParts::of(route, &keyed, head, hash, shared_with, is_public)
+    };
     Explanation {
         method: head.method.to_string(),
         url: masking::masked(&uri.to_string()),
@@ -97,10 +112,7 @@ impl Inquiry<'_, '_> {
                 }));
                 self.routed.known.is_within_limits = true;
             }
-            Prerequisite::Verdict { .. } => {
-                self.note("This holds if [auth] accepts the credentials, which was not asked.");
-                self.routed.known.verdict = Some(Ok(Some("anyone".into())));
-            }
+            Prerequisite::Verdict { .. } => self.routed.known.verdict = Some(Ok(self.user().await)),
             Prerequisite::Filter => {
                 self.routed.known.has_asked_filter = true;
                 let asked = self.routed.matched.filter_and_ids();
@@ -115,6 +127,36 @@ impl Inquiry<'_, '_> {
                 }
             }
             Prerequisite::Compressed(..) => self.routed.known.has_compressed = true,
+        }
+    }
+
+    /// A token is verified. The origin isn't asked, and is assumed to say what it said last.
+    async fn user(&mut self) -> Option<User> {
+        let Routed { proxy, matched, request, .. } = &self.routed;
+        let (route, auth) = (matched.route(), proxy.guards.auth.as_ref()?);
+        let keyed = Keyed::of(route, &request.head);
+        if let Auth::Jwt(check) = auth {
+            return check.judge(&keyed).await.ok();
+        }
+        self.notes
+            .push("This holds if [auth] accepts the credentials, which was not asked.".into());
+        let last = auth.last_user(&keyed, request.caller.peer);
+        if last.is_none() && !route.share_by.is_empty() {
+            self.is_key_unknown = true;
+            self.notes.push(format!(
+                "The key depends on the caller's {}, which this sidecar doesn't know yet. Send the request to it once, and ask again.",
+                route.share_by.join(" and ")
+            ));
+        }
+        Some(last.unwrap_or_else(|| Identity::assumed(&route.share_by).into()))
+    }
+
+    async fn note_refused_token(&mut self) {
+        let Routed { proxy, matched, request, .. } = &self.routed;
+        if let Some(Auth::Jwt(check)) = &proxy.guards.auth
+            && let Err(refusal) = check.judge(&Keyed::of(matched.route(), &request.head)).await
+        {
+            self.notes.push(format!("No token is accepted: {refusal}."));
         }
     }
 

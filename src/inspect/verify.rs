@@ -52,7 +52,7 @@ async fn fetch_and_compare(fill: &Fill, entry: &Arc<Entry>) -> Comparison {
         }
         // The origin no longer lets this answer be stored.
         FillResult::Unshared { reason, failed: false, response, .. }
-            if reason != Reason::Buffers =>
+            if !matches!(reason, Reason::Buffers | Reason::CallerChanged) =>
         {
             let is_same = response.lock().as_ref().is_some_and(|it| it.status() == entry.status);
             Comparison::Differs(if is_same { "headers" } else { "status" }.into())

@@ -70,6 +70,8 @@ pub enum Reason {
     Credentials,
     /// `[auth]` didn't accept the request's credentials.
     Unauthenticated,
+    /// The caller lacks a field that the route's `share_by` names. Check its place in `auth.fields`.
+    MissingField,
     /// The path has `.` or `..` segments.
     DotSegments,
     /// On an `authenticated` route: the origin may take this spelling of the path for another route's.
@@ -99,6 +101,8 @@ pub enum Reason {
     Nonce,
     /// The request's JWT or signed URL has expired.
     TokenExpired,
+    /// After the fetch, `[auth]` no longer said the same of the caller, so the answer may be one for other rights.
+    CallerChanged,
     /// The answer has `Vary: *`, or a Vary header that can't be read.
     Vary,
     /// Neither the route nor the origin gives the answer a lifetime. Set `ttl` or `not_found_ttl`.

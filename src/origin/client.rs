@@ -90,7 +90,7 @@ impl Origin {
         config.validate()?;
         let max_concurrent = config.max_concurrent();
         Ok(Self {
-            pool: Pool::new(Dialler::new(config)?, config, budget.streams.clone()),
+            pool: Pool::new(Dialler::new("origin", config)?, config, budget.streams.clone()),
             account: budget.uploads.clone(),
             slots: Slots::new(max_concurrent, config.queue_timeout.0),
             uploads: upload::permits(max_concurrent),

@@ -42,11 +42,12 @@ struct Tls {
 }
 
 impl Dialler {
-    pub(crate) fn new(config: &config::origin::OriginTable) -> anyhow::Result<Self> {
+    /// `table` names the settings in an error.
+    pub(crate) fn new(table: &str, config: &config::origin::OriginTable) -> anyhow::Result<Self> {
         let address = config.address()?;
         let tls = match &address {
             Address::Tcp { tls: true, host, .. } => Some(Tls {
-                connector: tls::client("origin", config.ca.as_deref(), true, None)?,
+                connector: tls::client(table, config.ca.as_deref(), true, None)?,
                 name: ServerName::try_from(config.tls_name.as_ref().unwrap_or(host).clone())
                     .context("origin.url: no certificate can carry this host; set tls_name")?,
             }),

@@ -3,6 +3,7 @@
 mod breaker;
 mod client;
 mod dial;
+pub(crate) mod document;
 mod error;
 mod hop;
 mod io;

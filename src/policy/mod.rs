@@ -13,7 +13,10 @@ pub(crate) use self::{
         change::{Change, Strength},
         tag::{Tag, TagName},
     },
-    key::{credentials::Credential, graphql::Posted, vary::Variant, withhold::Withheld},
+    key::{
+        credentials::Credential, graphql::Posted, identity::Identity, vary::Variant,
+        withhold::Withheld,
+    },
     route::{
         Limit, LimitBy,
         id::FilterKey,

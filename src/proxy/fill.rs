@@ -27,6 +27,7 @@ use super::{
 };
 use crate::{
     fleet::{FetchedAt, Validity},
+    guard::{NoVerdict, User},
     message::{
         Body, Collected, Outcome, Peer, Reason,
         coding::{self, Encoded},
@@ -35,8 +36,8 @@ use crate::{
     },
     origin::{Guarded, OriginError, Priority, Repeatable, Unframed},
     policy::{
-        Audience, Change, Credentials, Freshness, Keyed, Strength, Tag, Terms, Values, Variant,
-        Withheld,
+        Audience, Change, Credentials, Freshness, Identity, Keyed, Strength, Tag, Terms, Values,
+        Variant, Withheld,
         freshness::{exchange, revalidation, storing},
         key::{
             credentials, graphql, token,
@@ -463,11 +464,15 @@ impl Fill {
                 return FillResult::Failed(OriginError::Broken(cause.into()));
             }
         };
+        let user = match if unstored.is_none() { self.user().await } else { Ok(None) } {
+            Ok(user) => user,
+            Err(reason) => return unshared(head, Body::Held(sent), reason),
+        };
         let mut headers = head.headers.clone();
         let own_headers = Some(exchange::take(&mut headers)).filter(|own| !own.is_empty());
         let entry =
             self.plain_body(&head, &mut headers, sent.clone(), as_asked).await.and_then(|body| {
-                let draft = self.draft(&head, &mut headers, &body, terms);
+                let draft = self.draft(&head, &mut headers, &body, terms, user.as_deref());
                 Entry::new(self.lookup.slot, departure.fetched_at, received, &draft)
                     .ok_or(Reason::TooLarge)
             });
@@ -527,6 +532,31 @@ impl Fill {
         }
     }
 
+    /// The caller, where the entry's key or tags depend on who that is. Under `share_by`, `[auth]`
+    /// is asked anew, since the verdict that chose the key may be `auth.ttl` old:
+    ///
+    /// 1. Ann's verdict says that she is a customer.
+    /// 2. She is made an admin.
+    /// 3. She fetches an admin's answer, which would be stored for all customers.
+    async fn user(&self) -> Result<Option<User>, Reason> {
+        let (route, Lookup { key, audience, is_synced, .. }) = (&self.endpoint.route, self.lookup);
+        let is_own = audience == Audience::OneUser;
+        let matters = is_own || !route.share_by.is_empty();
+        let Some(auth) = self.proxy.guards.auth.as_ref().filter(|_| matters) else {
+            return Ok(None);
+        };
+        let request = Keyed::of(route, &self.head);
+        let user = match auth.last_user(&request, self.peer).filter(|_| is_own) {
+            Some(user) => Some(user),
+            None => {
+                let verdict = Box::pin(auth.ask(&request, self.peer, is_own && is_synced)).await;
+                verdict.map_err(|NoVerdict| Reason::CallerChanged)?
+            }
+        };
+        let now = auth.key(&request, request.key(self.peer, &self.body), user.as_deref());
+        if now == Ok(key) { Ok(user) } else { Err(Reason::CallerChanged) }
+    }
+
     /// The body as it is stored: decoded, and known to be whole.
     async fn plain_body(
         &self,
@@ -572,6 +602,7 @@ impl Fill {
         headers: &'a mut HeaderMap,
         body: &'a [u8],
         terms: Terms,
+        user: Option<&Identity>,
     ) -> Draft<'a> {
         let route = &self.endpoint.route;
         let compressible = coding::encoded(headers) == Encoded::No
@@ -588,7 +619,7 @@ impl Fill {
         Draft {
             status: *status,
             traits: Traits { has_ttl: route.has_ttl(), public: terms.public, compressible },
-            tags: self.tags(*status, headers),
+            tags: self.tags(*status, headers, user),
             variant: Variant::of(route, &terms.vary, terms.public, &self.head, self.peer.ip),
             terms,
             headers,
@@ -596,9 +627,10 @@ impl Fill {
         }
     }
 
-    fn tags(&self, status: StatusCode, headers: &HeaderMap) -> Vec<Tag> {
+    fn tags(&self, status: StatusCode, headers: &HeaderMap, user: Option<&Identity>) -> Vec<Tag> {
         let (route, not_found) = (&self.endpoint.route, storing::is_not_found(status));
-        let mut tags = route.entry_tags(self.head.uri.path(), &self.values, not_found);
+        let values = route.entry_values(&self.values, user);
+        let mut tags = route.entry_tags(self.head.uri.path(), &values, not_found);
         tags.extend(storing::origins_tags(headers));
         tags.push(self.lookup.key.tag(not_found));
         tags.extend(Keyed::audited_fetcher(route, &self.head, self.lookup.audience));
@@ -606,6 +638,7 @@ impl Fill {
             let credentials = Keyed::of(route, &self.head).credentials;
             tags.extend(credentials::owner_tags(&credentials));
             tags.extend(credentials::accepted_tags(&credentials));
+            tags.extend(user.into_iter().flat_map(|user| [user.tag(), Tag::ANY_USER]));
         }
         tags.sort_unstable();
         tags.dedup();
@@ -645,6 +678,8 @@ impl Fill {
                 return Some(entry.clone())
                     .filter(|it| store.validity(it) != Validity::Unconfirmed);
             }
+            // That is about one caller, and says nothing of the answer that others would get.
+            FillResult::Unshared { reason: Reason::CallerChanged, .. } => rest(REST_WHEN_BUSY),
             FillResult::Unshared { reason, failed: false, sent, .. } => {
                 flights.mark_unshared(&self.lookup, *reason, sent.elapsed(), now);
                 self.endpoint.advise(*reason);

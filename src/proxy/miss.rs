@@ -100,7 +100,7 @@ impl Miss {
                 if let Some(response) = response.lock().take_if(|_| is_leader) {
                     return Ok(Next::Answer(self.relay(&read, response, reason)));
                 }
-                known.has_waited_in_vain |= failed;
+                known.has_waited_in_vain |= failed || reason == Reason::CallerChanged;
                 return Ok(Next::PlanAgain);
             }
             // The flight was a refresh, which gives way to clients when the origin is busy.

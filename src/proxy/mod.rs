@@ -75,7 +75,7 @@ pub struct Proxy {
     pub(crate) feed: Option<Arc<Subscription>>,
     layers: Arc<Layers>,
     observer: Arc<dyn Observer>,
-    guards: Guards,
+    pub(crate) guards: Guards,
     endpoints: Vec<Arc<Endpoint>>,
     pub(crate) unrouted: Arc<Endpoint>,
     has_limits: bool,

@@ -180,16 +180,18 @@ impl<'a, 'm> Planner<'a, 'm> {
                 Some(Ok(user)) => Remembered::Current(user.clone()),
                 _ => auth.remembered(&keyed, caller.peer, lookup.is_synced),
             };
-            match remembered {
-                Remembered::Current(Some(_user)) => {}
-                Remembered::Current(None) if audience == Audience::OneUser => {
-                    lookup.set_key(lookup.key.of_guest());
-                }
-                Remembered::Current(None) => {
-                    return self.bypass(Reason::Unauthenticated, Some(lookup));
-                }
-                Remembered::Unconfirmed => return self.without_verdict(lookup, true),
+            let (user, is_current) = match remembered {
+                Remembered::Current(user) => (user, true),
+                Remembered::Unconfirmed(user) => (Some(user), false),
                 Remembered::Nothing => return self.without_verdict(lookup, false),
+            };
+            match auth.key(&keyed, lookup.key, user.as_deref()) {
+                Ok(key) => lookup.set_key(key),
+                Err(reason) if is_current => return self.bypass(reason, Some(lookup)),
+                Err(_) => return self.without_verdict(lookup, false),
+            }
+            if !is_current {
+                return self.without_verdict(lookup, true);
             }
         }
         self.hit_or_miss(lookup)

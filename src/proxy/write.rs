@@ -19,7 +19,7 @@ use crate::{
     },
     origin::{OriginError, Priority, Repeatable},
     policy::{
-        Change, Routes, Tag,
+        Change, Keyed, Routes, Tag,
         freshness::storing,
         invalidation::write::{self, Ending, Extent, Write, WriteEffects},
     },
@@ -50,10 +50,16 @@ struct Carrier {
 pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Problem> {
     let (proxy, endpoint, request) = (routed.proxy, routed.matched.endpoint, &mut *routed.request);
     let may_hide_method = !request.body.is_end_stream() && FieldScan::applies_to(&request.head);
+    let mut write = Write::of(&request.head);
+    if let Some(auth) =
+        proxy.guards.auth.as_ref().filter(|_| write.needs_writer(&proxy.config.routes))
+    {
+        write.writer = auth.writer(Keyed::of(&endpoint.route, &request.head), request.caller).await;
+    }
     let carrier = Carrier {
         proxy: proxy.clone(),
         endpoint: endpoint.clone(),
-        write: Write::of(&request.head),
+        write,
         scan: may_hide_method.then(Arc::default),
         accepted: proxy.accepted_tags(&endpoint.route, &request.head),
         began: Instant::now(),
@@ -105,7 +111,9 @@ impl Carrier {
         if Extent::of(head.status) == Extent::Nothing {
             // A refusal may commit something too, such as a count of failed logins.
             let refused = self.proxy.drop_if_refused(head.status, &self.accepted);
-            tokio::join!(refused, self.proxy.await_feed(self.began));
+            let ending =
+                Ending::Answered { status: head.status, headers: &head.headers, body: None };
+            tokio::join!(refused, self.purge(&effects, ending, false));
             return drop(respond.send(Ok(Response::from_parts(head, body))));
         }
 

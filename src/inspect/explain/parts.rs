@@ -6,6 +6,7 @@ use http::{HeaderName, header::HOST, request::Parts};
 
 use super::{Held, KeyParts};
 use crate::{
+    guard::auth::Auth,
     message::forwarded,
     policy::{
         Audience, Credential, Freshness, HeaderRole, Key, Keyed, Route,
@@ -22,14 +23,14 @@ impl KeyParts {
         route: &Route,
         keyed: &Keyed,
         head: &Parts,
-        key: Key,
+        key: Option<Key>,
+        shared_with: String,
         is_public: bool,
     ) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let pair = |pair: &str| masking::masked(&format!("?{pair}")).split_off(1);
-        let audience = keyed.audience();
         Self {
-            hash: (audience != Audience::Nobody).then(|| key.to_string()),
+            hash: key.map(|key| key.to_string()),
             host: text(keyed.host()),
             path: masking::masked(head.uri.path()),
             query: keyed.query.iter().map(|(_, sent)| pair(sent)).collect(),
@@ -40,16 +41,27 @@ impl KeyParts {
                 })
                 .collect(),
             credentials: keyed.credentials.iter().map(named).collect(),
-            shared_with: match audience {
-                Audience::Anyone => "anyone",
-                Audience::OneUser => "requests with the same credentials",
-                Audience::Members => "everyone whom [auth] accepts",
-                Audience::IfPublic => "anyone, if the origin marks the answer public",
-                Audience::Nobody => "nobody",
-            }
-            .to_owned(),
+            shared_with,
             left_out: left_out(route, keyed, head, is_public),
         }
+    }
+}
+
+/// Names the fields of `share_by`, and not their values.
+pub(super) fn shared_with(route: &Route, keyed: &Keyed, auth: Option<&Auth>) -> String {
+    let mut same = route.share_by.clone();
+    if matches!(auth, Some(Auth::Jwt(_))) && keyed.credentials.len() > 1 {
+        same.push("credentials beside the token".into());
+    }
+    match keyed.audience() {
+        Audience::Anyone => "anyone".into(),
+        Audience::OneUser => "requests with the same credentials".into(),
+        Audience::Members if same.is_empty() => "everyone whom [auth] accepts".into(),
+        Audience::Members => {
+            format!("everyone whom [auth] accepts with the same {}", same.join(" and "))
+        }
+        Audience::IfPublic => "anyone, if the origin marks the answer public".into(),
+        Audience::Nobody => "nobody".into(),
     }
 }
 
@@ -107,10 +119,14 @@ impl Held {
     }
 }
 
-/// The tags that a purge can name.
+/// The tags that a purge can name. What `[auth]` fills in is personal, and stays a placeholder.
 pub(super) fn tags(matched: &Matched, entry: Option<&Held>) -> Vec<String> {
-    let templates = matched.endpoint.route.tags.iter();
-    let own = templates.filter_map(|tag| tag.fill(|name| matched.values.all(name).next()));
+    let route = matched.route();
+    let value = |name: &str| match route.caller_names.iter().any(|known| known == name) {
+        true => Some(format!("{{{name}}}").into()),
+        false => matched.values.all(name).next(),
+    };
+    let own = route.carried().filter_map(|tag| tag.fill(value));
     let mut tags: Vec<_> =
         own.chain(entry.into_iter().flat_map(|held| held.tags.clone())).collect();
     tags.sort();

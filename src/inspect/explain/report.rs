@@ -24,7 +24,7 @@ pub(crate) struct Explanation {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct KeyParts {
-    /// None if the request's credentials keep it from the cache.
+    /// None if the request's credentials keep it from the cache, or the caller's fields aren't known.
     pub hash: Option<String>,
     pub host: String,
     pub path: String,
@@ -48,7 +48,7 @@ pub(crate) struct Held {
     /// Negative once it has expired.
     pub ttl_seconds: i64,
     pub vary: Vec<String>,
-    /// From the origin's Surrogate-Key and Cache-Tag.
+    /// From the origin's Surrogate-Key, Cache-Tag and Cache-Groups.
     #[serde(skip)]
     pub(super) tags: Vec<String>,
 }

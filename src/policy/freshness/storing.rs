@@ -14,6 +14,7 @@ use crate::{
     },
     policy::{
         Audience, Lifetime, Route, Tag, TagName,
+        invalidation::groups,
         key::{credentials::is_login_header, vary},
         route::Expiry,
     },
@@ -189,7 +190,7 @@ pub fn has_validator(headers: &HeaderMap) -> bool {
     headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED)
 }
 
-/// The tags of Surrogate-Key and Cache-Tag.
+/// The tags of Surrogate-Key, Cache-Tag and Cache-Groups.
 pub fn origins_tags(headers: &HeaderMap) -> impl Iterator<Item = Tag> {
     origins_tag_names(headers).flat_map(|name| TagName::exact(&name).carried())
 }
@@ -200,6 +201,7 @@ pub fn origins_tag_names(headers: &HeaderMap) -> impl Iterator<Item = std::borro
         .flat_map(|line| line.as_bytes().split(|byte| matches!(byte, b' ' | b'\t' | b',')))
         .filter(|name| !name.is_empty())
         .map(String::from_utf8_lossy)
+        .chain(groups::of(headers).into_iter().map(Into::into))
 }
 
 #[cfg(test)]

@@ -59,7 +59,7 @@ impl Change {
         self.purge(strength, name.purged())
     }
 
-    /// Per-user entries and verdicts, by the tags of their credentials.
+    /// Per-user entries and verdicts, by the tags of their credentials or their user.
     pub fn purge_credentials(self, strength: Strength, tags: &[Tag]) -> Self {
         let scope = Tag::shape(CREDENTIALS_SHAPE);
         tags.iter().fold(self, |change, tag| change.purge_within(strength, *tag, scope))

@@ -5,6 +5,7 @@ pub(crate) mod create;
 pub(crate) mod creators;
 #[cfg(test)]
 mod full_scan;
+pub(crate) mod groups;
 pub(crate) mod row_pattern;
 pub(crate) mod scope;
 pub(crate) mod shapes;

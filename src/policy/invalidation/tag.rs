@@ -22,6 +22,9 @@ impl Tag {
     /// On every entry whose tags were learned from its SQL.
     pub const LEARNED: Self = Self(0xa54f_f53a_5f1d_36f1);
 
+    /// On the entries that have a `user` tag. A write purges it if `[auth]` can't say who wrote.
+    pub const ANY_USER: Self = Self(0x5be0_cd19_137e_2179);
+
     /// On entries whose loose path doesn't fit their route's shape.
     pub const UNSHAPED: Self = Self(0x3c6e_f372_fe94_f82b);
 
@@ -34,6 +37,11 @@ impl Tag {
     /// On what was fetched or accepted with this credential.
     pub fn credential(name: &[u8], value: &[u8]) -> Self {
         Self(Digest::new(b'c').field(name).field(value).narrow())
+    }
+
+    /// On the per-user entries and verdicts of the user whom `[auth]` gives this name.
+    pub fn user(name: &str) -> Self {
+        Self(Digest::new(b'i').field(name).narrow())
     }
 
     /// A credential's second tag, on what the origin accepted. A 401 purges it, and keeps refusals.

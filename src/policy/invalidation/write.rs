@@ -1,6 +1,6 @@
 //! What a write invalidates.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{
     HeaderMap, Method, StatusCode, Uri,
@@ -12,13 +12,14 @@ use smallvec::SmallVec;
 use super::{
     change::without_query,
     create::{CreateShape, Creation},
+    groups,
     scope::{FleetShapes, Paths},
     tag::Lineage,
 };
 use crate::{
     message::{method, path},
     policy::{
-        Change, Keyed, Route, Routes, Strength, Tag, TagName,
+        Change, Identity, Keyed, Route, Routes, Strength, Tag, TagName, Values,
         key::credentials,
         route::{CREDENTIALS_SHAPE, OnWrite},
     },
@@ -66,12 +67,24 @@ pub(crate) fn may_commit_later(status: StatusCode) -> bool {
     matches!(status.as_u16(), 202 | 502 | 504)
 }
 
+/// Who sent a write.
+#[derive(Default)]
+pub(crate) enum Writer {
+    /// A guest, or `[auth]` wasn't asked.
+    #[default]
+    Nobody,
+    User(Arc<Identity>),
+    /// `[auth]` failed to say, so it may be any user.
+    Unknown,
+}
+
 /// All that is needed of a write's request once it has been sent.
 pub struct Write {
     uri: Uri,
     /// Its own and those that override it, less the safe ones. The origin may obey any.
     methods: SmallVec<[Method; 2]>,
     credentials: Vec<Tag>,
+    pub(crate) writer: Writer,
 }
 
 impl Write {
@@ -93,6 +106,7 @@ impl Write {
             methods,
             // The default route ignores nothing: another route may key on any cookie.
             credentials: credentials::purge_tags(&Keyed::of(&Route::default(), head).credentials),
+            writer: Writer::default(),
         }
     }
 
@@ -101,25 +115,38 @@ impl Write {
         self.methods.push(Method::PUT);
     }
 
+    /// Whether it matters who the writer is: for a tag, or for their entries on other devices.
+    pub(crate) fn needs_writer(&self, routes: &Routes) -> bool {
+        if self.credentials.is_empty() {
+            return false;
+        }
+        let readings = routes.readings(self.path(), None);
+        readings.iter().any(|(route, _)| !route.caller_names.is_empty())
+            || (routes.tells_users_apart() && self.on_write(routes, &readings) != OnWrite::None)
+    }
+
     /// `newest` are this sidecar's latest routes. If they differ, the caller calls this for both.
     pub fn effects<'a>(&'a self, routes: &'a Routes, newest: &'a Routes) -> WriteEffects<'a> {
         let readings = routes.readings(self.path(), self.uri.query());
-        let names = readings.iter().flat_map(|(route, values)| {
-            route.tags.iter().chain(&route.invalidates).flat_map(|template| values.tags(template))
-        });
-        // The widest `on_write` of the routes that may match, and the default if none is exact.
-        let is_unrouted = routes.find(&path::normal(self.path()), None).is_none();
-        let on_write = readings.iter().map(|(route, _)| route.on_write);
+        let user = if let Writer::User(user) = &self.writer { Some(&**user) } else { None };
+        let names = readings.iter().flat_map(|(route, values)| route.purged_names(values, user));
         let creations = |method| Creation::all(routes, &readings, method, self.path());
         WriteEffects {
             write: self,
             routes,
             newest,
-            on_write: on_write.chain(is_unrouted.then(OnWrite::default)).max().unwrap_or_default(),
+            on_write: self.on_write(routes, &readings),
             names: names.collect(),
             creations: self.methods.iter().flat_map(creations).collect(),
             again: readings.iter().filter_map(|(route, _)| route.invalidate_again).max(),
         }
+    }
+
+    /// The widest `on_write` of the routes that may match, and the default if none is exact.
+    fn on_write(&self, routes: &Routes, readings: &[(&Arc<Route>, Values)]) -> OnWrite {
+        let is_unrouted = routes.find(&path::normal(self.path()), None).is_none();
+        let of_routes = readings.iter().map(|(route, _)| route.on_write);
+        of_routes.chain(is_unrouted.then(OnWrite::default)).max().unwrap_or_default()
     }
 
     fn path(&self) -> &str {
@@ -179,13 +206,22 @@ impl WriteEffects<'_> {
             let path = without_query(target);
             // An escaped slash or a custom method makes its segments uncertain.
             let (unclear, loose) = (path.contains(['%', '\\', ':']), path::loose(path));
-            self.on_write != OnWrite::None
+            self.on_write >= OnWrite::Path
                 && fleet.may_have(|shapes| {
                     if unclear { !shapes.all().is_empty() } else { shapes.any_related(&loose) }
                 })
         };
 
-        let mut change = Change::default();
+        // The origin's own word counts whatever the status.
+        let groups = match ending {
+            Ending::Answered { headers, .. } => groups::invalidated(headers),
+            _ => Vec::new(),
+        };
+        let purge_group = |change: Change, name| change.purge_name(Strength::Hard, name);
+        let mut change = groups.iter().fold(Change::default(), purge_group);
+        if extent == Extent::OwnPath && self.on_write == OnWrite::Own {
+            change = self.purge_writers_entries(change, strength, fleet);
+        }
         if extent == Extent::OwnPath && touches(write.path()) {
             change = change.purge_path(strength, write.path());
         }
@@ -202,8 +238,8 @@ impl WriteEffects<'_> {
         for location in locations.iter().filter(|location| touches(location)) {
             change = change.purge_path(strength, location);
         }
-        if !write.credentials.is_empty() && fleet.may_have(|it| it.contains(CREDENTIALS_SHAPE)) {
-            change = change.purge_credentials(strength, &write.credentials);
+        if self.on_write >= OnWrite::Own {
+            change = self.purge_writers_entries(change, strength, fleet);
         }
 
         let was_turned_away = is(StatusCode::is_redirection) && write.is_sent_to_login(&locations);
@@ -221,6 +257,24 @@ impl WriteEffects<'_> {
         change = Creation::teach(&self.creations, self.routes, status, &locations, body, change);
         self.foreign_filters(fleet, status, &locations)
             .fold(change, |change, it| change.doubt(it.filter))
+    }
+
+    /// The per-user entries and verdicts of the write's credentials, and of its user on any device.
+    fn purge_writers_entries(
+        &self,
+        change: Change,
+        strength: Strength,
+        fleet: FleetShapes,
+    ) -> Change {
+        if !fleet.may_have(|shapes| shapes.contains(CREDENTIALS_SHAPE)) {
+            return change;
+        }
+        let change = change.purge_credentials(strength, &self.write.credentials);
+        match &self.write.writer {
+            Writer::Nobody => change,
+            Writer::User(user) => change.purge_credentials(strength, &[user.tag()]),
+            Writer::Unknown => change.purge(strength, [Tag::ANY_USER]),
+        }
     }
 
     fn paths(&self, extent: Extent) -> Vec<Paths> {

@@ -100,6 +100,11 @@ pub(crate) fn is_login_header(name: &str) -> bool {
         || (endings.iter().any(|ending| name.ends_with(ending)) && is_credential_name(name))
 }
 
+/// Whether a request header's value may be accepted only once.
+pub(super) fn is_single_use(name: &str) -> bool {
+    ["idempoten", "csrf", "xsrf", "otp", "captcha", "turnstile"].iter().any(|it| name.contains(it))
+}
+
 fn words(name: &str) -> impl Iterator<Item = &str> {
     name.split(|c: char| !c.is_ascii_alphanumeric()).flat_map(|mut rest| {
         std::iter::from_fn(move || {

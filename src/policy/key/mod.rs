@@ -4,6 +4,7 @@
 pub mod cookies;
 pub(crate) mod credentials;
 pub(crate) mod graphql;
+pub(crate) mod identity;
 pub mod masking;
 pub mod roles;
 pub(crate) mod token;
@@ -19,8 +20,11 @@ use http::{
 };
 use smallvec::SmallVec;
 
-use self::credentials::{ConnectionLogin, is_connection_scheme, is_credential_name};
-use super::{Credential, Credentials, Digest, HeaderRole, Route, Tag, Variant};
+use self::{
+    credentials::{ConnectionLogin, is_connection_scheme, is_credential_name},
+    token::Presented,
+};
+use super::{Credential, Credentials, Digest, HeaderRole, Identity, Route, Tag, Variant};
 use crate::message::{Peer, conditions, forwarded, method, peer};
 
 /// The version of a stored entry's bytes. It is part of every key, so that two releases in one
@@ -63,7 +67,7 @@ pub enum Audience {
     Anyone,
     /// Those with the same credentials.
     OneUser,
-    /// Everyone whom `[auth]` accepts, once it has accepted this request.
+    /// Everyone whom `[auth]` accepts with the same `share_by` fields, once it has accepted this request.
     Members,
     /// Anyone, but only if the origin marks the answer as public.
     IfPublic,
@@ -209,6 +213,38 @@ impl<'a> Keyed<'a> {
         Key(digest.wide())
     }
 
+    /// Narrows a member's key to the callers with the same `share_by` fields. None if `user` lacks one.
+    ///
+    /// A JWT vouches only for itself, and the origin may go by a cookie or a key beside it. So with
+    /// a `token`, its scheme and all other credentials are keyed too.
+    pub(crate) fn member_key(
+        &self,
+        key: Key,
+        user: &Identity,
+        token: Option<Presented>,
+    ) -> Option<Key> {
+        if self.route.share_by.is_empty() && token.is_none() {
+            return Some(key);
+        }
+        let mut digest = Digest::new(b'M');
+        digest.field(key.0.to_le_bytes());
+        user.add_fields(&self.route.share_by, &mut digest)?;
+        if let Some(token) = token {
+            let others = self.credentials.iter().filter(|it| **it != token.credential);
+            add_sorted(others.copied().collect(), digest.field(token.before));
+        }
+        Some(Key(digest.wide()))
+    }
+
+    /// Leaves out the headers that are good for one write, which a call to `[auth]` could use up.
+    pub(crate) fn without_single_use(mut self) -> Self {
+        self.headers.retain(|(name, ..)| !credentials::is_single_use(name.as_str()));
+        self.credentials.retain(
+            |it| !matches!(it, Credential::Header(name, _) if credentials::is_single_use(name)),
+        );
+        self
+    }
+
     /// The key of the `[auth]` verdict: credentials, Host and every header that isn't neutral.
     pub fn caller(&self, peer: Peer) -> Key {
         let mut digest = Digest::new(if self.is_from_outside(peer) { b'A' } else { b'a' });
@@ -257,12 +293,15 @@ impl<'a> Keyed<'a> {
     }
 
     fn add_credentials(&self, digest: &mut Digest) {
-        let mut sorted = self.credentials.clone();
-        sorted.sort_by(|one, other| one.rank().cmp(&other.rank()));
-        for credential in &sorted {
-            let (place, bytes) = credential.parts();
-            digest.field(place).field(bytes);
-        }
+        add_sorted(self.credentials.clone(), digest);
+    }
+}
+
+fn add_sorted(mut credentials: SmallVec<[Credential; 1]>, digest: &mut Digest) {
+    credentials.sort_by(|one, other| one.rank().cmp(&other.rank()));
+    for credential in &credentials {
+        let (place, bytes) = credential.parts();
+        digest.field(place).field(bytes);
     }
 }
 

@@ -1,6 +1,8 @@
-//! When a credential says that it expires. Nothing is verified, so this may only shorten a lifetime.
+//! Tokens as a request presents them: where one stands, and when it says that it expires.
+//! Nothing is verified here, so an expiry may only shorten a lifetime.
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use http::HeaderName;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde_json::Value;
 
@@ -11,6 +13,47 @@ use crate::{
 
 /// September 2001, in Unix time. A smaller `expires` is taken for a duration, and ignored.
 const EARLIEST_SECONDS: u64 = 1_000_000_000;
+
+/// Where `auth.jwt` looks for a token.
+#[derive(Clone, Debug)]
+pub(crate) enum TokenPlace {
+    Header(HeaderName),
+    Cookie(String),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Presented<'a> {
+    pub credential: Credential<'a>,
+    /// What stands before the token: a scheme such as `Bearer `, or a cookie's name.
+    pub before: &'a [u8],
+    pub token: &'a [u8],
+}
+
+impl TokenPlace {
+    /// Every credential that stands in this place.
+    pub(crate) fn find<'a>(&self, request: &Keyed<'a>) -> impl Iterator<Item = Presented<'a>> {
+        request.credentials.iter().filter_map(move |&credential| {
+            let (bytes, start) = match (self, credential) {
+                (Self::Header(wanted), Credential::Header(name, value)) if wanted == name => {
+                    (value, memchr::memrchr(b' ', value).map_or(0, |space| space + 1))
+                }
+                (Self::Cookie(name), Credential::Cookie(pair)) => {
+                    pair.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?;
+                    (pair, name.len() + 1)
+                }
+                _ => return None,
+            };
+            let (before, token) = bytes.split_at_checked(start)?;
+            Some(Presented { credential, before, token })
+        })
+    }
+
+    /// The token, unless there are several: origins differ in which of those they take.
+    pub(crate) fn only<'a>(&self, request: &Keyed<'a>) -> Option<Presented<'a>> {
+        let mut all = self.find(request);
+        all.next().filter(|_| all.next().is_none())
+    }
+}
 
 /// When the first of a request's JWTs, or its signed URL, expires.
 pub(crate) fn expiry(request: &Keyed) -> Option<Millis> {

@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 use self::page::Page;
 use super::{
-    FilterKey, Id, ParamRule, Pattern, Tag, Template, Values,
+    FilterKey, Id, Identity, ParamRule, Pattern, Tag, TagName, Template, Values,
     freshness::difference::Field,
     invalidation::{scope, tag::Lineage},
 };
@@ -43,6 +43,7 @@ pub enum Credentials {
 #[serde(rename_all = "lowercase")]
 pub enum OnWrite {
     None,
+    Own,
     Path,
     #[default]
     Ancestors,
@@ -129,6 +130,8 @@ pub struct Route {
     pub cache_methods: Vec<Method>,
     pub expiry: Expiry,
     pub credentials: Credentials,
+    /// The fields of `[auth]` in which callers must agree to share an entry.
+    pub share_by: Vec<String>,
     pub override_private: bool,
     pub ignore_query: Names,
     pub ignore_headers: Names,
@@ -141,7 +144,10 @@ pub struct Route {
     pub max_concurrent: Option<usize>,
 
     pub tags: Vec<Template>,
+    pub depends_on: Vec<Template>,
     pub invalidates: Vec<Template>,
+    /// The names in those three that `[auth]` fills: `user` and fields.
+    pub caller_names: Vec<String>,
     pub invalidate_again: Option<Duration>,
     pub on_write: OnWrite,
     pub creates: Option<FilterKey>,
@@ -179,12 +185,39 @@ impl Route {
         Tag::shape(&self.pattern.shape())
     }
 
-    /// The tags that an entry has from its path and route.
+    /// The templates of the tags that its entries carry.
+    pub fn carried(&self) -> impl Iterator<Item = &Template> {
+        self.tags.iter().chain(&self.depends_on)
+    }
+
+    /// Adds to a read's values what holds for every caller who gets its entry.
+    pub(crate) fn entry_values<'a>(
+        &self,
+        values: &Values<'a>,
+        user: Option<&Identity>,
+    ) -> Values<'a> {
+        let is_common = |name: &str| {
+            self.credentials == Credentials::PerUser || self.share_by.iter().any(|it| it == name)
+        };
+        values.with(&self.caller_names, |name| {
+            user.filter(|_| is_common(name)).map(|user| user.values(name)).unwrap_or_default()
+        })
+    }
+
+    /// The tags that a write here purges.
+    pub(crate) fn purged_names(&self, values: &Values, writer: Option<&Identity>) -> Vec<TagName> {
+        let values = values.with(&self.caller_names, |name| {
+            writer.map(|writer| writer.values(name)).unwrap_or_default()
+        });
+        self.tags.iter().chain(&self.invalidates).flat_map(|it| values.tags(it)).collect()
+    }
+
+    /// The tags that an entry has from its path and route. `values` come from `entry_values`.
     pub fn entry_tags(&self, path: &str, values: &Values, not_found: bool) -> Vec<Tag> {
         let lineage = Lineage::of(path);
         let mut tags: Vec<_> = lineage.entry_tags(not_found).chain([Tag::ANY_WRITE]).collect();
         tags.extend(scope::entry_scopes(&self.pattern.shape(), &lineage));
-        let names = self.tags.iter().flat_map(|template| values.tags(template));
+        let names = self.carried().flat_map(|template| values.tags(template));
         tags.extend(names.flat_map(|name| name.carried()));
         if let Some(exists) = self.exists.as_ref().filter(|_| not_found) {
             let ids = exists.ids(values).into_iter().map(Some).chain([None]);

@@ -1,11 +1,10 @@
 //! What a composed page is made of.
 
+use crate::policy::key::identity::USER;
 use std::time::Duration;
 
 use crate::policy::Template;
 
-/// The placeholder that `[auth]` fills, and a request never does.
-pub(crate) const USER: &str = "user";
 /// How many pages may lie one within the other.
 pub(crate) const MAX_DEPTH: usize = 4;
 

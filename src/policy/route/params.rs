@@ -33,12 +33,27 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// Adds what `[auth]` says of the caller, which hides query parameters of the same names.
+    /// `find` gives a name's values. A name without any is empty, so its tags go wide.
+    pub(super) fn with(&self, names: &[String], find: impl Fn(&str) -> Vec<String>) -> Self {
+        let (mut values, mut has_array) = (self.clone(), false);
+        for name in names {
+            let mut found = find(name);
+            // `fill_each` would pair the items of two arrays, and not give every combination.
+            if found.is_empty() || (found.len() > 1 && std::mem::replace(&mut has_array, true)) {
+                found = vec![String::new()];
+            }
+            values.path.extend(found.into_iter().map(|value| (name.clone().into(), value.into())));
+        }
+        values
+    }
+
     pub fn all<'s>(&'s self, name: &str) -> impl Iterator<Item = Cow<'s, str>> {
-        let in_path = self.path.iter().find(|(known, _)| known == name).map(|(_, value)| &**value);
-        let query = if in_path.is_some() { "" } else { &self.query };
+        let mut in_path = self.path.iter().filter(move |(known, _)| known == name).peekable();
+        let query = if in_path.peek().is_some() { "" } else { &self.query };
         let in_query =
             form_urlencoded::parse(query.as_bytes()).filter(move |(known, _)| known == name);
-        in_path.map(Cow::Borrowed).into_iter().chain(in_query.map(|(_, value)| value))
+        in_path.map(|(_, value)| Cow::Borrowed(&**value)).chain(in_query.map(|(_, value)| value))
     }
 
     /// The value, unless there are several: origins differ in which of those they take.

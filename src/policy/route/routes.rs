@@ -32,6 +32,8 @@ pub struct Routes {
     internal: Vec<Pattern>,
     creators: Creators,
     create_shapes: Shapes,
+    /// Whether a route keeps entries by user or by a user's fields.
+    tells_users_apart: bool,
 }
 
 impl Routes {
@@ -64,6 +66,10 @@ impl Routes {
         Ok(Self {
             create_shapes: Shapes::new(create_shapes.collect()),
             creators: Creators::new(&routes),
+            tells_users_apart: routes.iter().any(|route| {
+                route.cache
+                    && (route.credentials == Credentials::PerUser || !route.share_by.is_empty())
+            }),
             routes: routes.into_iter().map(Arc::new).collect(),
             ranks,
             tree,
@@ -163,6 +169,10 @@ impl Routes {
         };
         let limits = |route: &Route| route.limit.is_some() && !spares(route);
         indexes.filter(|index| limits(&self.routes[*index])).collect()
+    }
+
+    pub fn tells_users_apart(&self) -> bool {
+        self.tells_users_apart
     }
 
     pub fn has_per_user(&self) -> bool {

@@ -15,7 +15,8 @@ use crate::{
     message::{Caller, Problem, Reason},
     policy::{
         Part, PartSource, Template,
-        route::page::{MAX_DEPTH, Page, USER},
+        key::identity::USER,
+        route::page::{MAX_DEPTH, Page},
     },
     proxy::{Matched, Proxy},
 };
@@ -139,9 +140,9 @@ impl<'a, 'm> Assembly<'a, 'm> {
         let ask = || self.proxy.guards.verdict(self.matched.route(), self.head, self.caller);
         let Ok(user) = self.user.get_or_init(ask).await else {
             // A 401 would make clients sign their users out whenever the origin is down.
-            return Err(failure(StatusCode::BAD_GATEWAY, "the origin didn't say who the user is"));
+            return Err(failure(StatusCode::BAD_GATEWAY, "[auth] couldn't say who the user is"));
         };
-        user.as_deref().ok_or_else(|| {
+        user.as_ref().map(|user| user.name()).ok_or_else(|| {
             Problem::new(StatusCode::UNAUTHORIZED, Reason::Unauthenticated, "it needs a user")
         })
     }

@@ -11,6 +11,7 @@ mod fronts;
 mod key;
 mod leaks;
 mod lookalikes;
+mod narrow_writes;
 mod one_liner;
 mod origin_headers;
 mod passing;

@@ -1,6 +1,8 @@
 //! Over random requests and origin headers, every answer is one that the origin could have given
 //! to that caller, and at least a quarter are hits. `explain` foretells each outcome.
 
+mod users;
+
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,

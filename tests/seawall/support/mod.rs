@@ -29,6 +29,7 @@ pub mod relay;
 mod repository;
 mod settings;
 mod sidecar;
+mod signer;
 mod wait;
 mod wire;
 
@@ -53,6 +54,7 @@ pub use self::{
     repository::{read, repository},
     settings::merge,
     sidecar::Sidecar,
+    signer::Signer,
     wait::{DEADLINE, eventually, millis, secs, within},
     wire::Wire,
 };

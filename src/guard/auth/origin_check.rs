@@ -6,44 +6,25 @@ use bytes::Bytes;
 use http::{
     HeaderValue, Request, Response,
     header::{ACCEPT, COOKIE, HOST},
+    uri::PathAndQuery,
 };
-use moka::{policy::EvictionPolicy, sync::Cache};
-use serde_json::Value;
+use moka::{ops::compute::Op, sync::Cache};
 use tokio::sync::OnceCell;
 
+use super::{NoVerdict, Remembered, User, Verdict, verdicts};
 use crate::{
-    config::auth::{AuthCheck, UserAt},
     fleet::{FetchedAt, Fleet, Validity},
-    message::{Body, Caller, Peer, headers},
+    message::{Body, Caller, Peer},
     origin::{Lane, Origin},
     policy::{
         Credential, Key, Keyed, Prehashed, Tag,
         freshness::storing,
-        key::{credentials, token},
+        key::{credentials, identity::Locators, token},
     },
     system::{Clock, Millis},
 };
 
-const MAX_VERDICTS: u64 = 50_000;
 const MAX_ANSWER: usize = 1 << 20;
-const MAX_USER: usize = 256;
-
-pub(crate) type User = Arc<str>;
-
-/// Who the origin says that a caller is. None is a guest, or credentials that it refuses.
-pub(crate) type Verdict = Result<Option<User>, NoVerdict>;
-
-/// The check failed, so the caller may be anyone.
-#[derive(Clone, Copy)]
-pub(crate) struct NoVerdict;
-
-/// What is remembered of a caller.
-pub(crate) enum Remembered {
-    Current(Option<User>),
-    /// The origin accepted the caller, but the sidecar may have missed a purge of that verdict.
-    Unconfirmed,
-    Nothing,
-}
 
 /// One call to the origin, which all requests of that caller share.
 struct Inquiry {
@@ -57,10 +38,20 @@ struct Inquiry {
 struct TimedVerdict {
     user: Verdict,
     expires: Millis,
+    /// The inquiry's own position moves on while the user isn't known, past purges of that user.
+    fetched_at: FetchedAt,
 }
 
-pub(crate) struct Auth {
-    check: AuthCheck,
+impl Inquiry {
+    fn user(&self) -> Option<&User> {
+        self.verdict.get()?.user.as_ref().ok()?.as_ref()
+    }
+}
+
+pub(crate) struct OriginCheck {
+    path: PathAndQuery,
+    ttl: Millis,
+    locators: Locators,
     origin: Arc<Origin>,
     lane: Lane,
     fleet: Arc<Fleet>,
@@ -68,22 +59,22 @@ pub(crate) struct Auth {
     inquiries: Cache<Key, Arc<Inquiry>, Prehashed>,
 }
 
-impl Auth {
-    pub(crate) fn new(
-        check: AuthCheck,
+impl OriginCheck {
+    pub(super) fn new(
+        path: PathAndQuery,
+        ttl: Millis,
+        locators: Locators,
         origin: Arc<Origin>,
         fleet: Arc<Fleet>,
         clock: Clock,
     ) -> Self {
-        let inquiries = Cache::builder()
-            .max_capacity(MAX_VERDICTS)
-            .eviction_policy(EvictionPolicy::lru())
-            .build_with_hasher(Prehashed::default());
-        Self { check, lane: origin.lane("auth", None, None), origin, fleet, clock, inquiries }
+        let (lane, inquiries) =
+            (origin.lane("auth", None, None), verdicts(|it: &Arc<Inquiry>| it.user()));
+        Self { path, ttl, locators, origin, lane, fleet, clock, inquiries }
     }
 
     /// None unless the origin names a user.
-    pub(crate) async fn user(
+    pub(super) async fn user(
         &self,
         request: &Keyed<'_>,
         Caller { peer, arrived }: Caller,
@@ -96,7 +87,7 @@ impl Auth {
     }
 
     /// `is_synced`: the sidecar has every purge from before the request arrived.
-    pub(crate) fn remembered(&self, request: &Keyed, peer: Peer, is_synced: bool) -> Remembered {
+    pub(super) fn remembered(&self, request: &Keyed, peer: Peer, is_synced: bool) -> Remembered {
         // Asking with a step of a connection's login would use that step up.
         if request.credentials.is_empty() || request.has_connection_login {
             return Remembered::Current(None);
@@ -106,16 +97,24 @@ impl Auth {
         };
         match (inquiry.verdict.get().map(|verdict| &verdict.user), self.validity(&inquiry)) {
             (Some(Ok(user)), Validity::Valid) if is_synced => Remembered::Current(user.clone()),
-            (Some(Ok(Some(_))), Validity::Valid | Validity::Unconfirmed) => Remembered::Unconfirmed,
+            (Some(Ok(Some(user))), Validity::Valid | Validity::Unconfirmed) => {
+                Remembered::Unconfirmed(user.clone())
+            }
             _ => Remembered::Nothing,
         }
     }
 
     /// For a caller who isn't `remembered`.
-    pub(crate) async fn ask(&self, request: &Keyed<'_>, peer: Peer, is_synced: bool) -> Verdict {
-        if is_synced && !matches!(self.remembered(request, peer, true), Remembered::Unconfirmed) {
+    pub(super) async fn ask(&self, request: &Keyed<'_>, peer: Peer, is_synced: bool) -> Verdict {
+        if is_synced && !matches!(self.remembered(request, peer, true), Remembered::Unconfirmed(_))
+        {
             let inquiry = self.inquiry(request, peer);
-            return inquiry.verdict.get_or_init(|| self.verdict(request, peer)).await.user.clone();
+            let verdict = inquiry.verdict.get_or_init(|| self.verdict(request, peer)).await;
+            self.weigh_again(request.caller(peer), &inquiry);
+            // The call may have begun before the user's write on another device.
+            if inquiry.user().is_none() || self.purges(&inquiry) != Validity::Invalid {
+                return verdict.user.clone();
+            }
         }
         // A call that is already under way may be older than a purge that was missed, so this
         // request makes its own. The last verdict is kept until the origin gives another.
@@ -126,12 +125,24 @@ impl Auth {
         Ok(user)
     }
 
-    /// Whether `user` would call the origin for credentials that it has never accepted.
-    pub(crate) fn is_stranger(&self, request: &Keyed, peer: Peer) -> bool {
-        let is_known = |inquiry: Arc<Inquiry>| {
-            self.holds(&inquiry)
-                || inquiry.verdict.get().is_some_and(|it| matches!(it.user, Ok(Some(_))))
-        };
+    /// A write ends its sender's verdict, so a new one isn't kept.
+    pub(super) async fn writer(
+        &self,
+        request: Keyed<'_>,
+        Caller { peer, arrived }: Caller,
+    ) -> Verdict {
+        match self.remembered(&request, peer, self.fleet.may_serve(arrived)) {
+            Remembered::Current(user) => Ok(user),
+            _ => self.verdict(&request.without_single_use(), peer).await.user,
+        }
+    }
+
+    pub(super) fn last_user(&self, request: &Keyed, peer: Peer) -> Option<User> {
+        self.inquiries.get(&request.caller(peer))?.user().cloned()
+    }
+
+    pub(super) fn is_stranger(&self, request: &Keyed, peer: Peer) -> bool {
+        let is_known = |inquiry: Arc<Inquiry>| self.holds(&inquiry) || inquiry.user().is_some();
         !request.credentials.is_empty()
             && !self.inquiries.get(&request.caller(peer)).is_some_and(is_known)
     }
@@ -141,6 +152,14 @@ impl Auth {
         let key = request.caller(peer);
         let open = || self.open(request);
         self.inquiries.entry(key).or_insert_with_if(open, |known| !self.holds(known)).into_value()
+    }
+
+    /// An inquiry enters the cache before its identity's size is known.
+    fn weigh_again(&self, key: Key, inquiry: &Arc<Inquiry>) {
+        self.inquiries.entry(key).and_compute_with(|known| match known {
+            Some(known) if Arc::ptr_eq(known.value(), inquiry) => Op::Put(inquiry.clone()),
+            _ => Op::Nop,
+        });
     }
 
     fn open(&self, request: &Keyed) -> Arc<Inquiry> {
@@ -157,25 +176,33 @@ impl Auth {
     }
 
     fn validity(&self, inquiry: &Inquiry) -> Validity {
-        let verdict = inquiry.verdict.get();
-        if verdict.is_some_and(|verdict| self.clock.now() >= verdict.expires) {
-            return Validity::Invalid;
+        match inquiry.verdict.get() {
+            Some(verdict) if self.clock.now() >= verdict.expires => Validity::Invalid,
+            _ => self.purges(inquiry),
         }
+    }
+
+    /// The inquiry's validity, whatever its age.
+    fn purges(&self, inquiry: &Inquiry) -> Validity {
+        let verdict = inquiry.verdict.get();
         let is_nobody = verdict.is_some_and(|verdict| matches!(verdict.user, Ok(None)));
         let tags = inquiry.owners.iter().chain(inquiry.accepted.iter().filter(|_| !is_nobody));
-        self.fleet.validity(&inquiry.fetched_at, tags.copied(), true)
+        let user = verdict.and_then(|it| Some(it.user.as_ref().ok()?.as_ref()?.tag()));
+        let fetched_at = verdict.map_or(&inquiry.fetched_at, |verdict| &verdict.fetched_at);
+        self.fleet.validity(fetched_at, tags.copied().chain(user), true)
     }
 
     async fn verdict(&self, request: &Keyed<'_>, peer: Peer) -> TimedVerdict {
-        let expires = self.clock.now().saturating_add(self.check.ttl);
+        let expires = self.clock.now().saturating_add(self.ttl);
+        let fetched_at = self.fleet.fetched_now();
         match tokio::time::timeout(self.lane.timeout(), self.call(request, peer)).await {
             Ok(Some(answer)) => {
                 let user = self.user_in(&answer);
                 let token_expires = user.as_ref().and_then(|_| token::expiry(request));
                 let expires = expires.min(token_expires.unwrap_or(expires));
-                TimedVerdict { user: Ok(user), expires }
+                TimedVerdict { user: Ok(user), expires, fetched_at }
             }
-            _failed => TimedVerdict { user: Err(NoVerdict), expires: 0 },
+            _failed => TimedVerdict { user: Err(NoVerdict), expires: 0, fetched_at },
         }
     }
 
@@ -188,19 +215,13 @@ impl Auth {
     }
 
     fn user_in(&self, answer: &Response<Bytes>) -> Option<User> {
-        let user = match &self.check.user {
-            UserAt::Header(name) => headers::text(answer.headers(), name)?.to_owned(),
-            UserAt::Pointer(pointer) => {
-                named_user(&serde_json::from_slice(answer.body()).ok()?, pointer)?
-            }
-        };
-        // Some frameworks call the anonymous user 0.
-        let is_user = !matches!(user.trim(), "" | "0") && user.len() <= MAX_USER;
-        (answer.status().is_success() && is_user).then(|| user.into())
+        let json = serde_json::from_slice(answer.body()).unwrap_or_default();
+        let user = self.locators.read(answer.headers(), &json);
+        user.filter(|_| answer.status().is_success()).map(Arc::new)
     }
 
     fn question(&self, request: &Keyed, peer: Peer) -> Option<Request<Body>> {
-        let mut target = self.check.path.to_string();
+        let mut target = self.path.to_string();
         for pair in request.query_credentials() {
             target = format!("{target}{}{pair}", if target.contains('?') { '&' } else { '?' });
         }
@@ -223,13 +244,5 @@ impl Auth {
         let mut question = question.body(Body::empty()).ok()?;
         peer.add_forwarded_headers(question.headers_mut());
         Some(question)
-    }
-}
-
-fn named_user(json: &Value, pointer: &str) -> Option<String> {
-    match json.pointer(pointer)? {
-        Value::String(name) => Some(name.clone()),
-        Value::Number(id) if !id.is_f64() => Some(id.to_string()),
-        _ => None,
     }
 }
