@@ -81,11 +81,14 @@ impl Check {
                 check::diagnose(&redis, &Needs { scripts, has_layers, keeps_records }).await;
         }
         let feed = config.changes.as_ref().filter(|_| !self.offline);
-        let feed_faults = match feed {
+        let issues = match feed {
             Some(feed) => feed::diagnose(feed).await,
             None => Vec::new(),
         };
-        let fault = |problem: &String| SetupIssue { problem: one_line(problem), fix: None };
+        // An optional fix may have to run between two others, so a failure lists them all.
+        let is_ready = issues.iter().all(|issue| issue.is_optional);
+        let (advice, feed_faults) = if is_ready { (issues, vec![]) } else { (vec![], issues) };
+        let fault = |problem: &String| SetupIssue::new(one_line(problem), None);
         self.fail_on(&Vec::from_iter(diagnosis.faults.iter().map(fault)), &feed_faults)?;
 
         let skipped = keys.iter().flat_map(|keys| &keys.skipped);
@@ -101,6 +104,7 @@ impl Check {
         if self.json {
             return print(serde_json::json!({
                 "ok": true, "routes": routes, "internal": internal, "warnings": diagnosis.warnings,
+                "changes": advice,
             }));
         }
         print("The configuration is ok.")?;
@@ -117,7 +121,10 @@ impl Check {
             print(format!("Warning: {}.", one_line(warning)))?;
         }
         if let Some(feed) = feed {
-            print(format!("The binlog at {:?} can be followed.", feed.server))?;
+            print(format!("The database at {:?} can be followed.", feed.server))?;
+        }
+        if !advice.is_empty() {
+            print(format!("Warning:{}", String::from_iter(advice.iter().map(lines))))?;
         }
         let mut rows: Vec<_> = routes.iter().map(|it| (&it.path, it.caching.as_str())).collect();
         rows.extend(internal.iter().map(|path| (path, "internal: clients get 404")));
@@ -145,17 +152,13 @@ impl Check {
     }
 
     fn fail_on(&self, redis: &[SetupIssue], changes: &[SetupIssue]) -> anyhow::Result<()> {
-        let line = |SetupIssue { problem, fix }: &SetupIssue| match fix {
-            Some(fix) => format!("\n  {problem}\n    {fix}"),
-            None => format!("\n  {problem}"),
-        };
         let parts = [
             ("Redis isn't ready (--offline checks only the file)", redis),
             ("the database isn't ready for [changes]", changes),
         ];
         let reports: Vec<_> = (parts.iter().filter(|(_, faults)| !faults.is_empty()))
             .map(|(title, faults)| {
-                format!("{title}:{}", String::from_iter(faults.iter().map(line)))
+                format!("{title}:{}", String::from_iter(faults.iter().map(lines)))
             })
             .collect();
         if reports.is_empty() {
@@ -165,6 +168,13 @@ impl Check {
             print(serde_json::json!({ "ok": false, "redis": redis, "changes": changes }))?;
         }
         anyhow::bail!(reports.join("\n"))
+    }
+}
+
+fn lines(SetupIssue { problem, fix, .. }: &SetupIssue) -> String {
+    match fix {
+        Some(fix) => format!("\n  {problem}\n    {fix}"),
+        None => format!("\n  {problem}"),
     }
 }
 

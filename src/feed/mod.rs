@@ -21,6 +21,7 @@ mod repeats;
 mod row;
 mod setup_issue;
 mod source;
+mod spelling;
 mod status;
 mod subscription;
 mod tables;
@@ -34,11 +35,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::{checkpoint::Checkpoint, follower::Follower, status::Status};
 pub(crate) use self::{
-    mysql::diagnose,
     setup_issue::SetupIssue,
     subscription::{Subscription, Synced},
 };
-use crate::{config::changes::Feed, fleet::Fleet, redis::Redis, telemetry::ChangeMetrics};
+use crate::{
+    config::{Database, changes::Feed},
+    fleet::Fleet,
+    redis::Redis,
+    telemetry::ChangeMetrics,
+};
 
 pub(crate) static SCRIPTS: &[&crate::redis::Script] = &[&checkpoint::SAVE];
 
@@ -102,5 +107,19 @@ impl ChangeFeed {
 }
 
 async fn run(follower: Arc<Follower>) {
-    tokio::join!(follower.run::<mysql::Reader>(), follower.subscription.watch());
+    let follow = async {
+        match follower.subscription.feed.server {
+            Database::Mysql(_) => follower.run::<mysql::Reader>().await,
+            Database::Postgres(_) => follower.run::<postgres::Reader>().await,
+        }
+    };
+    tokio::join!(follow, follower.subscription.watch());
+}
+
+/// What keeps the feed from working. It changes nothing in the database.
+pub(crate) async fn diagnose(feed: &Feed) -> Vec<SetupIssue> {
+    match &feed.server {
+        Database::Mysql(_) => mysql::diagnose(feed).await,
+        Database::Postgres(database) => postgres::diagnose(feed, database).await,
+    }
 }

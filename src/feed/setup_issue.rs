@@ -6,12 +6,15 @@ use std::fmt;
 pub(crate) struct SetupIssue {
     pub problem: String,
     pub fix: Option<String>,
+    /// It may be meant, so `seawall check` only warns of it.
+    #[serde(skip)]
+    pub is_optional: bool,
 }
 
 impl SetupIssue {
-    pub(super) fn new(problem: impl ToString, fix: impl Into<Option<String>>) -> Self {
+    pub(crate) fn new(problem: impl ToString, fix: impl Into<Option<String>>) -> Self {
         let line = |text: String| text.replace(char::is_control, " ");
-        Self { problem: line(problem.to_string()), fix: fix.into().map(line) }
+        Self { problem: line(problem.to_string()), fix: fix.into().map(line), is_optional: false }
     }
 }
 

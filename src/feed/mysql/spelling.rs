@@ -3,8 +3,7 @@
 use mysql_async::{Value, consts::ColumnType};
 use uuid::Uuid;
 
-/// A longer value counts as unknown, which bounds what a transaction's purges hold.
-const MAX_BYTES: usize = 1024;
+use crate::feed::spelling::{MAX_BYTES, binary, decimal, null, padded};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Spelling {
@@ -92,7 +91,7 @@ impl Spelling {
     /// Empty if the value can't be spelt.
     pub(crate) fn spell(&self, value: &Value) -> Vec<String> {
         match (self, value) {
-            (_, Value::NULL) => vec!["null".into(), String::new()],
+            (_, Value::NULL) => null(),
             (_, Value::Bytes(bytes)) if bytes.len() > MAX_BYTES => Vec::new(),
             (_, Value::UInt(number)) => self.spell(&Value::Int(number.cast_signed())),
             (Self::Integer { bits, unsigned }, Value::Int(raw)) => {
@@ -127,30 +126,6 @@ fn integer(raw: i64, bits: u32, unsigned: bool) -> String {
     let spare = 64 - bits;
     let high = raw << spare;
     if unsigned { (high.cast_unsigned() >> spare).to_string() } else { (high >> spare).to_string() }
-}
-
-fn decimal(digits: &str) -> Vec<String> {
-    let short = digits.contains('.').then(|| digits.trim_end_matches('0').trim_end_matches('.'));
-    [digits].into_iter().chain(short).map(str::to_owned).collect()
-}
-
-fn padded(bytes: &[u8], width: usize) -> Vec<u8> {
-    let mut padded = bytes.to_vec();
-    padded.resize(width.max(bytes.len()), 0);
-    padded
-}
-
-fn binary(bytes: &[u8], width: usize) -> Vec<String> {
-    let whole = padded(bytes, width);
-    let mut spellings = vec![whole.iter().map(|byte| format!("{byte:02x}")).collect()];
-    spellings.extend(String::from_utf8(bytes.to_vec()));
-    if whole.len() == 16 {
-        // UUID_TO_BIN(id, 1) puts the parts of the time in the opposite order.
-        let swapped = [&whole[4..8], &whole[2..4], &whole[..2], &whole[8..]].concat();
-        let uuids = [&whole, &swapped].map(|bytes| Uuid::from_slice(bytes));
-        spellings.extend(uuids.into_iter().flatten().map(|uuid| uuid.to_string()));
-    }
-    spellings
 }
 
 /// Reads `'a','it''s'`.

@@ -4,6 +4,8 @@ use std::{error::Error as _, fmt::Display, io, time::Duration};
 
 use tokio_postgres::error::SqlState;
 
+use crate::feed::source::Failure;
+
 /// How long the server may take over an ordinary call.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -36,6 +38,12 @@ impl From<tokio_postgres::Error> for Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::new(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Server(error.line)
     }
 }
 

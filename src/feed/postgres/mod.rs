@@ -1,6 +1,24 @@
 //! Reads PostgreSQL's logical replication stream.
+//!
+//! The `reader` takes frames from the `stream`, has the `decoder` turn their `rows` into commits,
+//! and reports those that a `snapshot` shows. The `probe` finds fences, and the `watch` notices
+//! changes to the `schema`. `check` finds problems with the `server` and with `publishing`.
 
+mod check;
 pub(crate) mod connection;
+mod decoder;
 pub(crate) mod error;
+mod probe;
+mod publishing;
+mod reader;
+mod rows;
+mod schema;
+mod server;
+mod snapshot;
+mod spelling;
+mod stream;
 mod tls;
 mod transport;
+mod watch;
+
+pub(super) use self::{check::diagnose, reader::Reader};

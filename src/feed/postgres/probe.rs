@@ -1,0 +1,56 @@
+//! Finds fences, by writing a marker into the WAL.
+//!
+//! A marker is a logical message in a transaction of its own. It changes no table, and comes back
+//! through the stream after every earlier commit.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use tokio_postgres::{Statement, types::PgLsn};
+
+use super::{
+    connection::Connection,
+    error::{Error, in_time},
+};
+use crate::feed::source::{self, Failure, Position};
+
+const MARKER: &str = "seawall";
+/// Has every reader look at the catalog before it reports the marker's position.
+pub(super) const SCHEMA_MARKER: &str = "seawall.schema";
+
+/// It writes nothing if the WAL ends at or before $1, so an idle database stays idle.
+const FENCE: &str = "SELECT CASE WHEN head > $1 THEN pg_logical_emit_message(true, $2, ''::text) \
+                     ELSE head END FROM pg_current_wal_insert_lsn() head";
+
+pub(crate) struct Probe {
+    connection: Arc<Connection>,
+    fence: Statement,
+    server: String,
+    /// How far the reader has received the stream.
+    received: Arc<AtomicU64>,
+}
+
+impl Probe {
+    pub(super) async fn new(
+        connection: Arc<Connection>,
+        server: String,
+        received: Arc<AtomicU64>,
+    ) -> Result<Self, Error> {
+        Ok(Self { fence: in_time(connection.prepare(FENCE)).await?, connection, server, received })
+    }
+}
+
+impl source::Probe for Probe {
+    async fn fence(&mut self, is_thorough: bool) -> Result<Position, Failure> {
+        let (known, prefix) = match is_thorough {
+            true => (0, SCHEMA_MARKER),
+            false => (self.received.load(Relaxed), MARKER),
+        };
+        let row = in_time(self.connection.query_one(&self.fence, &[&PgLsn::from(known), &prefix]))
+            .await?;
+        let offset = row.try_get::<_, PgLsn>(0).map_err(Error::from)?.into();
+        Ok(Position { server: self.server.clone(), offset, ..Position::default() })
+    }
+}
