@@ -66,11 +66,8 @@ pub struct Relation {
     pub unfollowed: Option<Unfollowed>,
     pub columns: Vec<Column>,
     pub indexes: Vec<Index>,
-    /// The tables that inherit from it directly. Partitions aren't among them.
+    /// The tables that inherit from it. Partitions aren't among them.
     pub children: Vec<TableName>,
-    /// Changes when its rows may have changed without a word in the feed, as when it was dropped
-    /// and made again.
-    pub version: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -116,7 +113,7 @@ pub struct Column {
     /// None if no condition on it can narrow a pattern.
     pub key: Option<KeyType>,
     /// Two key columns compare alike if this is equal. On PostgreSQL it is the type that both
-    /// convert to, with its schema; on MySQL the kind of type and the collation.
+    /// convert to, with its schema; on MySQL the second part is the collation.
     pub comparison: (String, String),
     pub is_generated: bool,
     /// `*` leaves it out.
@@ -156,10 +153,6 @@ impl Catalog {
         self.relations.iter().filter(|it| it.kind == Kind::Table && it.unfollowed.is_none())
     }
 
-    pub fn relations(&self) -> &[Relation] {
-        &self.relations
-    }
-
     pub fn relation(&self, id: TableId) -> Option<&Relation> {
         self.relations.get(*self.by_id.get(&id)?)
     }
@@ -174,15 +167,22 @@ impl Catalog {
         })
     }
 
-    /// The table that a row of this table or partition counts for. A partition may have its
-    /// columns in another order.
-    pub fn root(&self, name: &TableName) -> Option<&Relation> {
-        let relation = self.named(Some(&name.database), &name.table).next()?;
-        match &relation.kind {
-            Kind::Table => Some(relation),
-            Kind::Partition(root) => self.relation(TableId::of(&root.database, &root.table)),
-            Kind::View(_) => None,
-        }
+}
+
+impl Definitions {
+    /// Whether a keyword may call this operator, as IN calls `=` and LIKE calls `~~`.
+    pub fn is_implied(symbol: &str) -> bool {
+        "= <> < > <= >= ~ !~ ~~ !~~ ~~* !~~*".split(' ').any(|implied| implied == symbol)
+    }
+}
+
+impl Index {
+    /// Takes None for a part that is an expression. None if it starts with one.
+    pub(super) fn of(parts: impl ExactSizeIterator<Item = Option<usize>>, is_unique: bool) -> Option<Self> {
+        let length = parts.len();
+        let columns: Vec<_> = parts.map_while(|part| part).collect();
+        let is_unique = is_unique && columns.len() == length;
+        (!columns.is_empty()).then_some(Self { columns, is_unique })
     }
 }
 
@@ -206,7 +206,6 @@ impl Relation {
             columns: Vec::new(),
             indexes: Vec::new(),
             children: Vec::new(),
-            version: String::new(),
         }
     }
 

@@ -49,6 +49,9 @@ pub struct Condition {
 /// The different values that a look-up found, as text and without NULL. None if there are too many.
 pub type Found = Option<Arc<[String]>>;
 
+/// The rows' values, or the code of the server's refusal, after which the connection is still good.
+pub(super) type Answer = Result<Vec<String>, String>;
+
 impl LookUp {
     /// Roughly what it takes in memory.
     pub fn bytes(&self) -> usize {

@@ -8,6 +8,7 @@ mod address;
 mod announced;
 pub(crate) mod catalog;
 mod checkpoint;
+pub(crate) mod client;
 mod follower;
 mod impact;
 mod inbox;

@@ -81,14 +81,10 @@ pub(crate) fn settings(session: &Session) -> Vec<SetupIssue> {
 }
 
 pub(crate) fn left_out(head: &Head, tables: &[Table]) -> Vec<SetupIssue> {
-    let names = |list: &str, name: &str| list.split(',').any(|one| one.eq_ignore_ascii_case(name));
     tables
         .iter()
         .map(|table| &table.name)
-        .filter(|name| match head.only.as_str() {
-            "" => names(&head.except, &name.database),
-            only => !names(only, &name.database),
-        })
+        .filter(|name| !head.has(&name.database))
         .map(|name| {
             let fix = "change binlog_do_db or binlog_ignore_db in my.cnf, and restart";
             SetupIssue::new(format!("the binlog leaves out the database of {name}"), fix.to_owned())

@@ -4,7 +4,9 @@
 //! collects what they purge until their `transaction` commits. The `probe` asks where the
 //! binlog ends, and `check` finds problems with the server's set-up.
 
+pub(super) mod catalog;
 mod check;
+pub(super) mod lookup;
 mod probe;
 mod raw;
 mod reader;
@@ -17,4 +19,4 @@ mod tokens;
 mod tracker;
 mod transaction;
 
-pub(crate) use self::{check::diagnose, reader::Reader};
+pub(crate) use self::{check::diagnose, reader::Reader, server::Session};

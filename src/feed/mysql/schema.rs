@@ -87,8 +87,7 @@ impl Watched {
         name: &TableName,
     ) -> Result<(Self, Option<SetupIssue>), Error> {
         let mut watched = Self { name: name.clone(), ..Self::default() };
-        let [database, table] = [&name.database, &name.table].map(|part| part.replace('`', "``"));
-        let quoted = format!("`{database}`.`{table}`");
+        let quoted = [&name.database, &name.table].map(|part| server::quoted(part)).join(".");
         let is_missing =
             |it: &Error| server::code(it).is_some_and(|it| NO_SUCH_TABLE.contains(&it));
         let (problem, fix) = match describe(session, &quoted, &mut watched).await {

@@ -71,6 +71,18 @@ pub(crate) fn text(row: &Row, index: usize) -> String {
     String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
 }
 
+pub(crate) fn quoted(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+impl Head {
+    /// Whether the binlog has this database's changes.
+    pub(crate) fn has(&self, database: &str) -> bool {
+        let names = |list: &str| list.split(',').any(|one| one.eq_ignore_ascii_case(database));
+        if self.only.is_empty() { !names(&self.except) } else { names(&self.only) }
+    }
+}
+
 impl Session {
     pub(crate) async fn open(server: &Database) -> Result<Self, Error> {
         let Database::Mysql(server) = server else {

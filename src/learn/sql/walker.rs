@@ -28,7 +28,7 @@ use super::{
     terms::Terms,
 };
 use crate::feed::{
-    catalog::{Catalog, Dialect, Function, Kind, Relation},
+    catalog::{Catalog, Definitions, Dialect, Function, Kind, Relation},
     key_type::KeyType,
 };
 
@@ -95,11 +95,8 @@ impl<'c> Walker<'c> {
     fn parse(&mut self, shape: &Shape) -> Result<Box<Query>, Refusal> {
         self.spend(shape.text.len())?;
         let definitions = &self.catalog.definitions;
-        // Keywords call these operators too: IN and CASE call `=`, and LIKE calls `~~`.
-        let is_implied =
-            |symbol: &str| "= <> < > <= >= ~ !~ ~~ !~~ ~~* !~~*".split(' ').any(|it| it == symbol);
         let mut operators = definitions.operators.iter();
-        if let Some(symbol) = operators.find(|it| is_implied(it) || shape.text.contains(*it)) {
+        if let Some(symbol) = operators.find(|it| Definitions::is_implied(it) || shape.text.contains(*it)) {
             return Err(Refusal::Function(Name::of(format!("the operator {symbol}"))));
         }
         if let Some(cast) = &definitions.cast {
