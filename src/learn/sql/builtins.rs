@@ -45,7 +45,7 @@ const POSTGRES_SCALARS: &str = "age array array_append array_cat array_dims arra
     quote_ident quote_literal quote_nullable regexp_count regexp_match regexp_matches \
     regexp_split_to_array regexp_split_to_table row_to_json setweight sha224 sha256 sha384 sha512 \
     split_part starts_with statement_timestamp string_to_array string_to_table strip strpos text \
-    timezone to_char to_date to_hex to_json to_jsonb to_number to_timestamp to_tsquery to_tsvector \
+    timezone to_char to_date to_hex to_json to_jsonb to_number to_regtype to_timestamp to_tsquery to_tsvector \
     transaction_timestamp translate trim_scale trunc ts_headline ts_rank ts_rank_cd tsrange \
     tstzrange unnest upper_inc upper_inf websearch_to_tsquery width_bucket";
 
