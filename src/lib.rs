@@ -39,6 +39,7 @@ pub mod internals {
         config::{redis::RedisTable, units::Span},
         feed::{
             catalog::{Catalog, Column, Definitions, Dialect, Index, Kind, Relation},
+            client::Client as DatabaseClient,
             key_type::{Folded, KeyType, KeyValue},
             lookup::{Combination, Dependency, Found, LookUp},
         },

@@ -23,6 +23,8 @@ const MAX_TOKENS: usize = 20_000;
 const MAX_CONSTANTS: usize = 20_000;
 /// Of expressions and queries in the parser, and of parentheses.
 const MAX_NESTING: usize = 64;
+/// The parser recurses, with no limit of its own, for each JOIN that lacks an ON.
+const MAX_JOINS: usize = 128;
 
 pub(super) struct Shape<'s> {
     /// SQL in which the value in slot 3 stands as `3` if it is a number, and otherwise as `'<3>'`.
@@ -37,7 +39,7 @@ impl<'s> Shape<'s> {
     pub(super) fn of(tokens: &[Token<'s>], dialect: Dialect) -> Result<Self, Refusal> {
         let text = String::with_capacity(tokens.len().min(MAX_TOKENS) * 10);
         let mut shape = Self { text, constants: Vec::new(), slots: Vec::new() };
-        let (mut rest, mut depth) = (tokens, 0_usize);
+        let (mut rest, mut depth, mut joins) = (tokens, 0_usize, 0);
         for _ in 0..=MAX_TOKENS {
             match rest.first() {
                 None => return Ok(shape),
@@ -46,7 +48,11 @@ impl<'s> Shape<'s> {
                 }
                 Some(Token::Symbol("(" | "[")) => depth += 1,
                 Some(Token::Symbol(")" | "]")) => depth = depth.saturating_sub(1),
+                Some(word) if word.is("join") || word.is("straight_join") => joins += 1,
                 Some(_) => {}
+            }
+            if joins > MAX_JOINS {
+                return Err(Refusal::TooLarge("joins"));
             }
             rest = &rest[shape.push(rest, dialect)?..];
             shape.text.push(' ');
@@ -77,6 +83,13 @@ impl<'s> Shape<'s> {
             }
             [word, Token::Constant(Constant::Text(alias)), ..] if is_mysql && word.is("as") => {
                 self.text.extend(["AS `", &alias.replace('`', "``"), "`"]);
+                return Ok(2);
+            }
+            // The parser knows no character set in a cast, and no such cast narrows.
+            [character, set, Token::Word(_), Token::Symbol(")"), ..] if is_mysql && character.is("character") && set.is("set") => {
+                return Ok(3);
+            }
+            [word, Token::Word(set), Token::Symbol(")"), ..] if is_mysql && word.is("charset") && set.starts_with("utf8") => {
                 return Ok(2);
             }
             [Token::Constant(constant), ..] => self.push_constant(constant),

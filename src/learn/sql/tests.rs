@@ -92,7 +92,7 @@ fn bind(analyzer: &Analyzer, case: &str) -> Result<Reads, Refusal> {
 /// As `posts(author=1|2, state=a)`, with the values that the tests use in place of their hashes.
 fn keys_of(dependency: &Dependency, table: &Relation) -> String {
     let numbers = (-1..50).map(|number| number.to_string());
-    let words = ["null", "a", "b", "it's", "true", "false", UUID].map(String::from);
+    let words = ["null", "a", "b", "it's", UUID].map(String::from);
     let spellings: Vec<_> = numbers.chain(words).collect();
     let keys = dependency.pattern.key_columns().enumerate().map(|(at, column)| {
         let Column { name, key, .. } = &table.columns[column];
@@ -186,9 +186,9 @@ fn a_value_narrows_only_if_it_is_compared_as_it_is_folded() {
         select 1 from users where id = ? and name = ? <- [7] => !unparsable
     "#, UUID.replace('-', "").to_uppercase()));
     check(&[Postgres], r#"
-        select 1 from users where id = any($1) and active = $2 <- [[1, "2"], true] => users(id=1|2, active=true)
+        select 1 from users where id = any($1) and active = $2 <- [[1, "2"], true] => users(id=1|2, active=1)
         select 1 from users where id = any($1::int[]) <- [[]] => users(id=null)
-        select 1 from users where id = any(array[1, 2]) and active = 'f' => users(id=1|2, active=false)
+        select 1 from users where id = any(array[1, 2]) and active = 'f' => users(id=1|2, active=0)
         select 1 from users where id = any('{1,2}') and id = all($1) <- [[1]] => users
         select 1 from users where name in ($1) <- [["a"]] => users
         select 1 from users where id in ($1::INTEGER, $2::INTEGER) and name = $3::VARCHAR <- [1, 2, "a"] => users(id=1|2, name=a)
@@ -349,6 +349,7 @@ fn a_name_means_the_innermost_column_and_narrows_nothing_when_in_doubt() {
         select 1 from posts where author = 7 and exists (select 1 from likes, (select 1 + 1) d where post = author) => likes posts(author=7)
         select 1 as author, (select 1 from likes where post = author) from posts where author = 7 => likes posts(author=7)
         select 1 from posts where exists (select 1 from (select * from tags) d where hidden = 1) => !unknown_column
+        select 1 from likes join users join post_tags using (post) => !unknown_column
         select xmin from posts => !unknown_column
     ");
     check(&[Postgres], "

@@ -381,6 +381,10 @@ impl<'c> Walker<'c> {
         for name in columns {
             self.spend(left.fields.list.len() + right.fields.list.len())?;
             let sides = [&mut left.fields, &mut right.fields].map(|fields| fields.take(&name));
+            // Then the server has grouped a chain of joins otherwise than the parser.
+            if sides.iter().zip([&left.fields, &right.fields]).any(|(it, all)| it.is_empty() && !all.is_open) {
+                return Err(Refusal::UnknownColumn(Name::of(name)));
+            }
             self.graph.read(sides.iter().flatten().filter_map(|field| field.origin));
             let origin = match [&sides[0][..], &sides[1]] {
                 [[Field { origin: Some(left), .. }], [Field { origin: Some(right), .. }]]
