@@ -36,12 +36,13 @@ pub use self::{
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
-        config::{redis::RedisTable, units::Span},
+        config::{database::Database as DatabaseUrl, redis::RedisTable, units::Span},
         feed::{
             catalog::{Catalog, Column, Definitions, Dialect, Index, Kind, Relation},
             client::Client as DatabaseClient,
             key_type::{Folded, KeyType, KeyValue},
             lookup::{Combination, Dependency, Found, LookUp},
+            source::Failure,
         },
         fleet::{FetchedAt, event},
         guard::filter::{

@@ -166,7 +166,6 @@ impl Catalog {
             schema.as_ref().is_none_or(|schema| *schema == fold(&relation.name.database))
         })
     }
-
 }
 
 impl Definitions {
@@ -178,7 +177,10 @@ impl Definitions {
 
 impl Index {
     /// Takes None for a part that is an expression. None if it starts with one.
-    pub(super) fn of(parts: impl ExactSizeIterator<Item = Option<usize>>, is_unique: bool) -> Option<Self> {
+    pub(super) fn of(
+        parts: impl ExactSizeIterator<Item = Option<usize>>,
+        is_unique: bool,
+    ) -> Option<Self> {
         let length = parts.len();
         let columns: Vec<_> = parts.map_while(|part| part).collect();
         let is_unique = is_unique && columns.len() == length;

@@ -90,8 +90,12 @@ impl Pool {
         let idle = self.idle.lock().pop();
         Ok(match (idle, &self.database) {
             (Some((connection, _)), _) => connection,
-            (None, Database::Mysql(_)) => Connection::Mysql(mysql::lookup::open(&self.database).await?.into()),
-            (None, Database::Postgres(server)) => Connection::Postgres(postgres::lookup::open(server).await?),
+            (None, Database::Mysql(_)) => {
+                Connection::Mysql(mysql::lookup::open(&self.database).await?.into())
+            }
+            (None, Database::Postgres(server)) => {
+                Connection::Postgres(postgres::lookup::open(server).await?)
+            }
         })
     }
 
@@ -107,7 +111,8 @@ impl Pool {
         };
         self.put_back(connection);
         // The server's own message may quote a value.
-        values.map_err(|code| Failure::Server(format!("the look-up of {lookup:?} got error {code}")))
+        values
+            .map_err(|code| Failure::Server(format!("the look-up of {lookup:?} got error {code}")))
     }
 
     async fn close_idle(pool: Weak<Self>) {

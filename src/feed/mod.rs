@@ -21,7 +21,7 @@ mod publisher;
 mod repeats;
 mod row;
 mod setup_issue;
-mod source;
+pub(crate) mod source;
 mod spelling;
 mod status;
 mod subscription;

@@ -61,7 +61,7 @@ pub(crate) enum Update {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub enum Failure {
     /// The server can't be reached, or refuses.
     #[error("{0}")]
     Server(String),

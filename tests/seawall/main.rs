@@ -15,5 +15,6 @@ mod origin;
 mod proxy;
 mod references;
 mod server;
+mod sql;
 mod store;
 mod telemetry;

@@ -27,14 +27,14 @@ impl Database {
         }
     }
 
-    pub(super) fn mysql(url: &str, ca: Option<&Path>) -> Result<Self, &'static str> {
+    pub fn mysql(url: &str, ca: Option<&Path>) -> Result<Self, &'static str> {
         match Self::key_for(url) {
             Some("postgres") => Err("is a PostgreSQL URL: name the key `postgres`"),
             _ => Mysql::parse(bare(url), ca).map(Self::Mysql),
         }
     }
 
-    pub(super) fn postgres(url: &str, ca: Option<&Path>) -> Result<Self, &'static str> {
+    pub fn postgres(url: &str, ca: Option<&Path>) -> Result<Self, &'static str> {
         match Self::key_for(url) {
             Some("mysql") => Err("is a MySQL URL: name the key `mysql`"),
             _ => Postgres::parse(bare(url), ca).map(|server| Self::Postgres(server.into())),

@@ -11,7 +11,9 @@ use super::{
 use crate::{
     config::TableName,
     feed::{
-        catalog::{Catalog, Column, Definitions, Dialect, Function, Index, Kind, Relation, Unfollowed},
+        catalog::{
+            Catalog, Column, Definitions, Dialect, Function, Index, Kind, Relation, Unfollowed,
+        },
         key_type::KeyType,
         source::Failure,
     },
@@ -35,7 +37,10 @@ const PLAIN_UNICODE: [&str; 12] = [
 ];
 const PLAIN_ASCII: [&str; 4] = ["bin", "general_ci", "general_cs", "swedish_ci"];
 
-pub(in crate::feed) async fn read(session: &mut Session, database: &str) -> Result<Catalog, Failure> {
+pub(in crate::feed) async fn read(
+    session: &mut Session,
+    database: &str,
+) -> Result<Catalog, Failure> {
     in_time(async {
         let mut relations = relations(session, database).await?;
         add_columns(session, database, &mut relations).await?;
@@ -56,9 +61,13 @@ async fn rows(session: &mut Session, query: &str, database: &str) -> Result<Vec<
 }
 
 /// By name.
-async fn relations(session: &mut Session, database: &str) -> Result<HashMap<String, Relation>, Error> {
+async fn relations(
+    session: &mut Session,
+    database: &str,
+) -> Result<HashMap<String, Relation>, Error> {
     let is_logged = session.head().await?.is_some_and(|head| head.has(database));
-    let query = "SELECT TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?";
+    let query =
+        "SELECT TABLE_NAME, VIEW_DEFINITION FROM information_schema.VIEWS WHERE TABLE_SCHEMA = ?";
     let views = rows(session, query, database).await?;
     let mut views: HashMap<_, _> = views.iter().map(|row| (text(row, 0), text(row, 1))).collect();
     let query = "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE, ENGINE FROM information_schema.TABLES \
@@ -80,12 +89,19 @@ async fn relations(session: &mut Session, database: &str) -> Result<HashMap<Stri
             None => (!is_logged).then_some(Unfollowed::NotInBinlog),
         };
         let name = TableName { database, table: table.clone() };
-        (table, Relation { unfollowed, ..Relation::new(name, query.map_or(Kind::Table, Kind::View)) })
+        (
+            table,
+            Relation { unfollowed, ..Relation::new(name, query.map_or(Kind::Table, Kind::View)) },
+        )
     });
     Ok(relations.collect())
 }
 
-async fn add_columns(session: &mut Session, database: &str, relations: &mut HashMap<String, Relation>) -> Result<(), Error> {
+async fn add_columns(
+    session: &mut Session,
+    database: &str,
+    relations: &mut HashMap<String, Relation>,
+) -> Result<(), Error> {
     let query = "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, EXTRA \
         FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? ORDER BY ORDINAL_POSITION";
     for row in rows(session, query, database).await? {
@@ -104,14 +120,20 @@ async fn add_columns(session: &mut Session, database: &str, relations: &mut Hash
     Ok(())
 }
 
-async fn add_indexes(session: &mut Session, database: &str, relations: &mut HashMap<String, Relation>) -> Result<(), Error> {
+async fn add_indexes(
+    session: &mut Session,
+    database: &str,
+    relations: &mut HashMap<String, Relation>,
+) -> Result<(), Error> {
     // The two servers have different columns for an index that queries don't use.
     let query = "SELECT TABLE_NAME, INDEX_NAME, NON_UNIQUE = 0, COLUMN_NAME, s.* \
         FROM information_schema.STATISTICS s WHERE TABLE_SCHEMA = ? AND INDEX_TYPE = 'BTREE' \
         ORDER BY SEQ_IN_INDEX";
     let mut indexes = BTreeMap::<_, Vec<_>>::new();
     for row in rows(session, query, database).await? {
-        let has = |column, value| row.get_opt::<String, _>(column).is_some_and(|it| it.is_ok_and(|it| it == value));
+        let has = |column, value| {
+            row.get_opt::<String, _>(column).is_some_and(|it| it.is_ok_and(|it| it == value))
+        };
         if !has("IS_VISIBLE", "NO") && !has("IGNORED", "YES") {
             let is_unique = row.get_opt(2).is_some_and(|it| it == Ok(true));
             let index = indexes.entry((text(&row, 0), text(&row, 1), is_unique)).or_default();
@@ -131,7 +153,9 @@ fn key_type(column_type: &str, collation: &str) -> Option<KeyType> {
     let (set, rules) = collation.split_once('_').unwrap_or_default();
     let text = match set {
         "utf8mb4" if rules.ends_with("bin") => Some(KeyType::Exact),
-        "utf8" | "utf8mb3" | "utf8mb4" => PLAIN_UNICODE.contains(&rules).then_some(KeyType::Caseless),
+        "utf8" | "utf8mb3" | "utf8mb4" => {
+            PLAIN_UNICODE.contains(&rules).then_some(KeyType::Caseless)
+        }
         "ascii" | "latin1" => PLAIN_ASCII.contains(&rules).then_some(KeyType::Ascii),
         _ => None,
     };

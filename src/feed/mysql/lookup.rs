@@ -26,7 +26,10 @@ pub(in crate::feed) async fn open(server: &Database) -> Result<Session, Failure>
     .await
 }
 
-pub(in crate::feed) async fn run(session: &mut Session, lookup: &LookUp) -> Result<Answer, Failure> {
+pub(in crate::feed) async fn run(
+    session: &mut Session,
+    lookup: &LookUp,
+) -> Result<Answer, Failure> {
     let [database, table, column] =
         [&lookup.table.database, &lookup.table.table, &lookup.column].map(|name| quoted(name));
     let select = match session.is_mariadb() {

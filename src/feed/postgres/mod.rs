@@ -4,10 +4,12 @@
 //! and reports those that a `snapshot` shows. The `probe` finds fences, and the `watch` notices
 //! changes to the `schema`. `check` finds problems with the `server` and with `publishing`.
 
+pub(super) mod catalog;
 mod check;
 pub(crate) mod connection;
 mod decoder;
 pub(crate) mod error;
+pub(super) mod lookup;
 mod probe;
 mod publishing;
 mod reader;

@@ -209,6 +209,10 @@ impl Schema {
 }
 
 impl Relation {
+    pub(super) fn table_name(&self) -> TableName {
+        TableName { database: self.schema.clone(), table: self.name.clone() }
+    }
+
     pub(super) fn column(&self, name: &str) -> Option<&Column> {
         self.columns.get(position_by_name(&self.columns, name, |it| it.name.clone())?)
     }

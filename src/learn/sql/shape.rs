@@ -86,10 +86,14 @@ impl<'s> Shape<'s> {
                 return Ok(2);
             }
             // The parser knows no character set in a cast, and no such cast narrows.
-            [character, set, Token::Word(_), Token::Symbol(")"), ..] if is_mysql && character.is("character") && set.is("set") => {
+            [character, set, Token::Word(_), Token::Symbol(")"), ..]
+                if is_mysql && character.is("character") && set.is("set") =>
+            {
                 return Ok(3);
             }
-            [word, Token::Word(set), Token::Symbol(")"), ..] if is_mysql && word.is("charset") && set.starts_with("utf8") => {
+            [word, Token::Word(set), Token::Symbol(")"), ..]
+                if is_mysql && word.is("charset") && set.starts_with("utf8") =>
+            {
                 return Ok(2);
             }
             [Token::Constant(constant), ..] => self.push_constant(constant),

@@ -24,9 +24,11 @@ const FOUND: &str = "41";
 /// A column is `name:type`, then `!` if it has a unique index, or `+` for another index.
 fn relation(dialect: Dialect, name: &str, columns: &str) -> Relation {
     let (schema, table) = name.split_once('.').unwrap_or(("app", name));
-    let mut relation = Relation::new(TableName { database: schema.into(), table: table.into() }, Kind::Table);
+    let mut relation =
+        Relation::new(TableName { database: schema.into(), table: table.into() }, Kind::Table);
     for (position, column) in columns.split(' ').enumerate() {
-        let (name, kind) = column.trim_end_matches(['!', '+']).split_once(':').unwrap_or((column, ""));
+        let (name, kind) =
+            column.trim_end_matches(['!', '+']).split_once(':').unwrap_or((column, ""));
         let (key, comparison) = match (kind, dialect) {
             ("int", _) | ("bool", MySql) => (Some(KeyType::Integer), "int8"),
             ("bool", Postgres) => (Some(KeyType::Boolean), "bool"),
@@ -42,7 +44,9 @@ fn relation(dialect: Dialect, name: &str, columns: &str) -> Relation {
         let (is_generated, is_invisible) = (kind == "generated", kind == "invisible");
         relation.columns.push(Column { name, key, comparison, is_generated, is_invisible });
         if column.ends_with(['!', '+']) {
-            relation.indexes.push(Index { columns: vec![position], is_unique: column.ends_with('!') });
+            relation
+                .indexes
+                .push(Index { columns: vec![position], is_unique: column.ends_with('!') });
         }
     }
     relation
@@ -50,7 +54,10 @@ fn relation(dialect: Dialect, name: &str, columns: &str) -> Relation {
 
 fn analyzer_with(dialect: Dialect, change: impl Fn(&mut Definitions)) -> Analyzer {
     let table = |name, columns| relation(dialect, name, columns);
-    let view = |name, columns, query: &str| Relation { kind: Kind::View(query.into()), ..table(name, columns) };
+    let view = |name, columns, query: &str| Relation {
+        kind: Kind::View(query.into()),
+        ..table(name, columns)
+    };
     let name = |table: &str| TableName { database: "app".into(), table: table.into() };
     let relations = vec![
         table("users", "id:int! name:text! active:bool token:uuid email:citext mood:enum score"),
@@ -72,9 +79,14 @@ fn analyzer_with(dialect: Dialect, change: impl Fn(&mut Definitions)) -> Analyze
         view("leak", "id", "SELECT id FROM secrets"),
         view("spiral", "id", "SELECT id FROM spiral"),
     ];
-    let functions = [("rank_of", Function::Opaque), ("initcap", Function::Opaque), ("similarity", Function::Scalar)];
+    let functions = [
+        ("rank_of", Function::Opaque),
+        ("initcap", Function::Opaque),
+        ("similarity", Function::Scalar),
+    ];
     let functions = functions.map(|(name, function)| (name.into(), function)).into();
-    let mut definitions = Definitions { database: "app".into(), functions, ..Definitions::default() };
+    let mut definitions =
+        Definitions { database: "app".into(), functions, ..Definitions::default() };
     change(&mut definitions);
     Analyzer::new(Catalog::new(dialect, relations, definitions).into())
 }
@@ -96,10 +108,14 @@ fn keys_of(dependency: &Dependency, table: &Relation) -> String {
     let spellings: Vec<_> = numbers.chain(words).collect();
     let keys = dependency.pattern.key_columns().enumerate().map(|(at, column)| {
         let Column { name, key, .. } = &table.columns[column];
-        let mut values = dependency.keys.iter().map(|keys| {
-            let is_it = |it: &&String| key.unwrap().of_cell(it) == Folded::Value(keys[at]);
-            spellings.iter().find(is_it).map_or("?", String::as_str)
-        }).collect::<Vec<_>>();
+        let mut values = dependency
+            .keys
+            .iter()
+            .map(|keys| {
+                let is_it = |it: &&String| key.unwrap().of_cell(it) == Folded::Value(keys[at]);
+                spellings.iter().find(is_it).map_or("?", String::as_str)
+            })
+            .collect::<Vec<_>>();
         values.sort_unstable();
         values.dedup();
         format!("{name}={}", values.join("|"))
@@ -121,19 +137,25 @@ fn check_with(dialects: &[Dialect], describe: fn(&Dependency, &Relation) -> Stri
     for analyzer in dialects.iter().copied().map(analyzer) {
         for line in cases.lines().map(str::trim).filter(|line| !line.is_empty()) {
             let (case, expected) = line.rsplit_once(" =>").unwrap();
-            let outcome = bind(&analyzer, case).map_or_else(|refusal| format!("!{}", refusal.label()), |mut reads| {
-                let mut lookups = Vec::new();
-                while let Some(lookup) = reads.next_lookup() {
-                    lookups.push(format!("[{lookup:?}]").replace("app.", ""));
-                    reads.resolve(Some(&[FOUND.into()]));
-                }
-                let table = |it: &Dependency| analyzer.catalog.relation(it.pattern.table).unwrap();
-                let mut parts: Vec<_> = reads.finish().list.iter().map(|it| describe(it, table(it))).collect();
-                parts.sort();
-                [parts, lookups].concat().join(" ")
-            });
+            let outcome = bind(&analyzer, case).map_or_else(
+                |refusal| format!("!{}", refusal.label()),
+                |mut reads| {
+                    let mut lookups = Vec::new();
+                    while let Some(lookup) = reads.next_lookup() {
+                        lookups.push(format!("[{lookup:?}]").replace("app.", ""));
+                        reads.resolve(Some(&[FOUND.into()]));
+                    }
+                    let table =
+                        |it: &Dependency| analyzer.catalog.relation(it.pattern.table).unwrap();
+                    let mut parts: Vec<_> =
+                        reads.finish().list.iter().map(|it| describe(it, table(it))).collect();
+                    parts.sort();
+                    [parts, lookups].concat().join(" ")
+                },
+            );
             if outcome != expected.trim() {
-                faults.push(format!("{:?}: {line}\n    but got {outcome}", analyzer.catalog.dialect));
+                faults
+                    .push(format!("{:?}: {line}\n    but got {outcome}", analyzer.catalog.dialect));
             }
         }
     }
@@ -170,7 +192,10 @@ fn only_equalities_in_the_top_level_and_are_keys() {
 
 #[test]
 fn a_value_narrows_only_if_it_is_compared_as_it_is_folded() {
-    check(BOTH, &format!(r#"
+    check(
+        BOTH,
+        &format!(
+            r#"
         select 1 from users where id in ('007', 1.0, $1, $2, $3) <- [2, "3", 4.0] => users(id=1|2|3|4|7)
         select 1 from users where id = ? and name = ? <- [7, "it's"] => users(id=7, name=it's)
         select 1 from users where name = 'it''s' => users(name=it's)
@@ -184,8 +209,13 @@ fn a_value_narrows_only_if_it_is_compared_as_it_is_folded() {
         select 1 from users where email = 'Ⅷ' => users
         select 1 from users where id in $1 <- [[1, 2]] => users(id=1|2)
         select 1 from users where id = ? and name = ? <- [7] => !unparsable
-    "#, UUID.replace('-', "").to_uppercase()));
-    check(&[Postgres], r#"
+    "#,
+            UUID.replace('-', "").to_uppercase()
+        ),
+    );
+    check(
+        &[Postgres],
+        r#"
         select 1 from users where id = any($1) and active = $2 <- [[1, "2"], true] => users(id=1|2, active=1)
         select 1 from users where id = any($1::int[]) <- [[]] => users(id=null)
         select 1 from users where id = any(array[1, 2]) and active = 'f' => users(id=1|2, active=0)
@@ -197,8 +227,11 @@ fn a_value_narrows_only_if_it_is_compared_as_it_is_folded() {
         select 1 from users where name = 'ab'::varchar(1) and name = 'ab'::char and id = 7::float8 => users
         select 1 from users where name::citext = 'a' and id::text = '7' => users
         select 1 from users where name = $q$a$q$ and mood = E'b' => users(name=a, mood=b)
-    "#);
-    check(&[MySql], r#"
+    "#,
+    );
+    check(
+        &[MySql],
+        r#"
         select 1 from users where active = true and mood = 'A' => users(active=1, mood=a)
         select 1 from users where id in (?) <- [[1, 2]] => users(id=1|2)
         select 1 from users where name = ? and name = ? and name = ? <- [0, true, "9007199254740993"] => users
@@ -206,12 +239,15 @@ fn a_value_narrows_only_if_it_is_compared_as_it_is_folded() {
         select 1 from users where name = 'a' 'b' and name = _latin1 'a' and name = cast('a' as char) => users
         select 1 from users where name = binary 'a' and name = "a" => users
         select 1 from users where id = ? => users
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn the_text_is_read_as_the_server_reads_it() {
-    check(&[Postgres], r#"
+    check(
+        &[Postgres],
+        r#"
         select 1 from posts where id = 1 /* /* */ or true */ -- or true => posts(id=1)
         select 1 from posts where title = '\' and id = 1 => posts(id=1)
         select 1 from posts where title = E'\' and id = 1 --' => posts
@@ -220,8 +256,11 @@ fn the_text_is_read_as_the_server_reads_it() {
         SELECT "posts"."id" FROM POSTS WHERE ID = 1 => posts(id=1)
         select 1 from "Posts" => !unknown_table
         select 'a => !unparsable
-    "#);
-    check(&[MySql], r#"
+    "#,
+    );
+    check(
+        &[MySql],
+        r#"
         select 1 from posts where id = 1 # or true => posts(id=1)
         select 1 from posts where id = 1 --1 or true => posts
         select 1 from posts where id = 1 /* /* */ or true => posts
@@ -237,7 +276,8 @@ fn the_text_is_read_as_the_server_reads_it() {
         select `POSTS`.ID as 'a b' from app.`POSTS` where Id = 1 order by `a b` => posts(id=1)
         select 1 from posts p where exists (select 1 from likes P where p.id = 1) => !unparsable
         select 1 from posts where match (title) against ('a') and id = 1 => posts
-    "#);
+    "#,
+    );
 }
 
 #[test]
@@ -293,7 +333,8 @@ fn a_failed_look_up_leaves_the_rest_wide_and_says_why() {
     assert_eq!(causes(&format!("{join} state = 'a'")), [Wide::NoIndex]);
     assert_eq!(causes(&format!("{join} title = 'a'")), [Wide::Type, Wide::NoCondition]);
     assert_eq!(causes("select 1 from posts where id = 'a'"), [Wide::Value]);
-    let many = format!("select 1 from posts where id = any($1) <- [{}]", json!(Vec::from_iter(0..257)));
+    let many =
+        format!("select 1 from posts where id = any($1) <- [{}]", json!(Vec::from_iter(0..257)));
     assert_eq!(causes(&many), [Wide::TooManyValues]);
     assert_eq!(causes("select 1 from notes"), [Wide::Ambiguous; 2]);
 }
@@ -318,7 +359,10 @@ fn no_condition_moves_through_a_limit_a_window_or_an_aggregate() {
         with posts as (select id from likes) select 1 from posts, app.posts p where posts.id = 7 => likes(id=7) posts
         with recursive up (id) as (select id from posts where id = 7 union select author from posts p join up on p.id = up.id) select 1 from up where id = 1 => posts posts(id=7)
     ");
-    check(&[Postgres], "select 1 from (select distinct on (author) id from posts) d where id = 7 => posts");
+    check(
+        &[Postgres],
+        "select 1 from (select distinct on (author) id from posts) d where id = 7 => posts",
+    );
 }
 
 #[test]
@@ -391,16 +435,22 @@ fn every_mention_of_a_column_counts() {
         select day from events_1 => events(day)
         select owner from pets => cats(owner) pets(owner)
     ");
-    check_with(&[MySql], columns_of, r#"
+    check_with(
+        &[MySql],
+        columns_of,
+        r#"
         select "title", "no column" from posts => posts(title)
         select timestampdiff(day, title, now()), group_concat(id order by slug separator ',') from posts => posts(id slug title)
         select sql_calc_found_rows id from posts force index (a) limit 0, 10 => posts(id)
-    "#);
+    "#,
+    );
 }
 
 #[test]
 fn what_may_read_or_do_anything_else_is_refused() {
-    check(BOTH, "
+    check(
+        BOTH,
+        "
         update posts set title = 'a' => !writes
         select 1; delete from posts => !writes
         select * into copy from posts => !writes
@@ -420,8 +470,11 @@ fn what_may_read_or_do_anything_else_is_refused() {
         set role admin => !session
         set transaction isolation level read uncommitted => !session
         set names latin1 => !session
-    ");
-    check(&[Postgres], "
+    ",
+    );
+    check(
+        &[Postgres],
+        "
         with gone as (delete from posts returning id) select 1 => !writes
         select nextval('a') => !function
         select current_setting('app.tenant') => !function
@@ -440,8 +493,11 @@ fn what_may_read_or_do_anything_else_is_refused() {
         set transaction snapshot '1' => !session
         show app.tenant => !session
         commit prepared 'a' => !session
-    ");
-    check(&[MySql], "
+    ",
+    );
+    check(
+        &[MySql],
+        "
         select @rank := 1 => !session
         select @@identity => !session
         select last_insert_id() => !function
@@ -454,7 +510,8 @@ fn what_may_read_or_do_anything_else_is_refused() {
         set global max_connections = 1 => !session
         show table status => !unparsable
         use other => !unparsable
-    ");
+    ",
+    );
 }
 
 #[test]
@@ -467,19 +524,27 @@ fn a_users_operators_and_casts_refuse_the_statements_that_may_reach_them() {
     assert!(!is_refused(arrow, "select '<->' from posts"));
     assert!(is_refused(|it| it.operators = ["=".into()].into(), "select id in (1) from posts"));
     assert!(is_refused(|it| it.cast = Some("to_text".into()), "select id from posts"));
-    assert!(is_refused(|it| it.opaque_types = ["Money".into()].into(), r#"select 1::app."Money"[]"#));
+    assert!(is_refused(
+        |it| it.opaque_types = ["Money".into()].into(),
+        r#"select 1::app."Money"[]"#
+    ));
 }
 
 #[test]
 fn what_drivers_send_on_connecting_is_harmless() {
-    check(BOTH, "
+    check(
+        BOTH,
+        "
         BEGIN =>
         start transaction isolation level repeatable read, read only; commit; =>
         SAVEPOINT s1; RELEASE SAVEPOINT s1; ROLLBACK TO SAVEPOINT s1; ROLLBACK =>
         SELECT 1+1 AS result, now(), current_timestamp, version() =>
         /* ping */ =>
-    ");
-    check(&[Postgres], r#"
+    ",
+    );
+    check(
+        &[Postgres],
+        r#"
         SELECT set_config('TimeZone', $1, false) <- ["UTC"] =>
         SET client_min_messages TO warning;SET TIME ZONE INTERVAL '+00:00' HOUR TO MINUTE; =>
         SET standard_conforming_strings=on; SET client_encoding TO 'UTF8'; SET CONSTRAINTS ALL IMMEDIATE =>
@@ -488,7 +553,8 @@ fn what_drivers_send_on_connecting_is_harmless() {
         show transaction isolation level; show standard_conforming_strings; SHOW SERVER_VERSION =>
         SELECT t.oid, typarray FROM pg_type t JOIN pg_namespace ns ON typnamespace = ns.oid WHERE typname = 'hstore' =>
         SELECT typname AS name, oid, typarray AS array_oid, oid::regtype::text AS regtype, typdelim AS delimiter FROM pg_type t WHERE t.oid = to_regtype($1) ORDER BY t.oid <- ["hstore"] =>
-    "#);
+    "#,
+    );
     check(&[MySql], "
         SET NAMES 'utf8mb4' COLLATE 'utf8mb4_unicode_520_ci' =>
         SET SESSION sql_mode='NO_ZERO_IN_DATE,NO_ENGINE_SUBSTITUTION' =>
@@ -505,7 +571,12 @@ fn what_drivers_send_on_connecting_is_harmless() {
 fn a_refusal_names_the_table_and_never_a_value() {
     let message = |sql| bind(&analyzer(MySql), sql).unwrap_err().to_string();
     assert!(message("select * from secrets").starts_with("app.secrets isn't in the publication"));
-    for sql in ["select 'hunter2' from", "set 'hunter2'", "set password = 'hunter2'", "select 1 from 'hunter2'"] {
+    for sql in [
+        "select 'hunter2' from",
+        "set 'hunter2'",
+        "set password = 'hunter2'",
+        "select 1 from 'hunter2'",
+    ] {
         assert!(!message(sql).contains("hunter2"), "{sql}");
     }
 }
@@ -514,7 +585,10 @@ fn a_refusal_names_the_table_and_never_a_value() {
 fn statements_that_differ_only_in_their_values_share_a_plan() {
     let analyzer = analyzer(MySql);
     for values in ["1", "2, 3, '4'", "?"] {
-        let sql = format!("select 1 from posts /* {values} */ where id in ({values}) and slug = '{}'", values.len());
+        let sql = format!(
+            "select 1 from posts /* {values} */ where id in ({values}) and slug = '{}'",
+            values.len()
+        );
         bind(&analyzer, &sql).unwrap();
     }
     analyzer.plans.run_pending_tasks();
@@ -537,7 +611,8 @@ fn huge_statements_end_quickly_and_overflow_no_stack() {
         format!("{}{inner}{}", open.repeat(depth), close.repeat(depth))
     };
     let doubling = (1..30).map(|n| format!(", t{n} as (select a.id from t{0} a, t{0} b)", n - 1));
-    let doubling = format!("with t0 as (select 1 as id){} select 1 from t29", String::from_iter(doubling));
+    let doubling =
+        format!("with t0 as (select 1 as id){} select 1 from t29", String::from_iter(doubling));
     let cases = [
         (format!("select 1{}", "+1".repeat(9_900)), true),
         (format!("select 1{}", "+1".repeat(100_000)), false),

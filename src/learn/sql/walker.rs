@@ -96,7 +96,9 @@ impl<'c> Walker<'c> {
         self.spend(shape.text.len())?;
         let definitions = &self.catalog.definitions;
         let mut operators = definitions.operators.iter();
-        if let Some(symbol) = operators.find(|it| Definitions::is_implied(it) || shape.text.contains(*it)) {
+        if let Some(symbol) =
+            operators.find(|it| Definitions::is_implied(it) || shape.text.contains(*it))
+        {
             return Err(Refusal::Function(Name::of(format!("the operator {symbol}"))));
         }
         if let Some(cast) = &definitions.cast {
@@ -382,7 +384,11 @@ impl<'c> Walker<'c> {
             self.spend(left.fields.list.len() + right.fields.list.len())?;
             let sides = [&mut left.fields, &mut right.fields].map(|fields| fields.take(&name));
             // Then the server has grouped a chain of joins otherwise than the parser.
-            if sides.iter().zip([&left.fields, &right.fields]).any(|(it, all)| it.is_empty() && !all.is_open) {
+            if sides
+                .iter()
+                .zip([&left.fields, &right.fields])
+                .any(|(it, all)| it.is_empty() && !all.is_open)
+            {
                 return Err(Refusal::UnknownColumn(Name::of(name)));
             }
             self.graph.read(sides.iter().flatten().filter_map(|field| field.origin));

@@ -168,6 +168,9 @@ impl Drop for Database {
     }
 }
 
+/// Every value as text, and None for NULL.
+pub type Rows = Vec<Vec<Option<String>>>;
+
 /// A connection of the superuser.
 pub enum Session {
     Mysql(mysql_async::Conn),
@@ -181,11 +184,24 @@ impl Session {
     }
 
     pub async fn attempt(&mut self, sql: &str) -> anyhow::Result<String> {
-        let value = match self {
-            Self::Mysql(connection) => mysql::run(connection, sql).await?,
-            Self::Postgres(client) => postgres::run(client, sql).await?,
-        };
-        Ok(value.unwrap_or_default())
+        let first = self.rows(sql).await?.into_iter().flatten().next();
+        Ok(first.flatten().unwrap_or_default())
+    }
+
+    pub async fn rows(&mut self, sql: &str) -> anyhow::Result<Rows> {
+        Ok(match self {
+            Self::Mysql(connection) => mysql::rows(connection, sql).await?,
+            Self::Postgres(client) => postgres::rows(client, sql).await?,
+        })
+    }
+
+    pub async fn changed_rows(&mut self, write: &str) -> anyhow::Result<u64> {
+        Ok(match self {
+            Self::Mysql(connection) => {
+                mysql::rows(connection, write).await.map(|_| connection.affected_rows())?
+            }
+            Self::Postgres(client) => client.execute(write, &[]).await?,
+        })
     }
 }
 

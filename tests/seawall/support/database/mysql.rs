@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use mysql_async::{Conn, OptsBuilder, Row, prelude::Queryable};
 use tokio::process::Command;
 
+use super::Rows;
+
 /// Small, and not durable beyond the process, so that it starts quickly.
 const LEAN: &str = "--user=root --skip-name-resolve --performance-schema=OFF \
     --innodb-buffer-pool-size=16M --innodb-flush-log-at-trx-commit=2 --innodb-doublewrite=OFF \
@@ -60,8 +62,8 @@ pub(super) async fn connect(folder: &Path) -> mysql_async::Result<Conn> {
     Conn::new(OptsBuilder::default().user(Some("root")).socket(Some(socket(folder)))).await
 }
 
-pub(super) async fn run(connection: &mut Conn, sql: &str) -> mysql_async::Result<Option<String>> {
-    let first: Option<Row> = connection.query_first(sql).await?;
-    let value: Option<Vec<u8>> = first.and_then(|row| row.get_opt(0)?.ok());
-    Ok(value.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+pub(super) async fn rows(connection: &mut Conn, sql: &str) -> mysql_async::Result<Rows> {
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    let cells = |row: Row| (0..row.len()).map(|at| row.get_opt(at)?.ok().map(text)).collect();
+    connection.query_map(sql, cells).await
 }

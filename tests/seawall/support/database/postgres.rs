@@ -8,6 +8,7 @@ use std::{
 use tokio::{net::UnixStream, process::Command, sync::Mutex};
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
+use super::Rows;
 use crate::support;
 
 /// The server refuses to run as root.
@@ -85,9 +86,12 @@ pub(super) async fn connect(folder: &Path, port: u16) -> anyhow::Result<Client> 
     Ok(client)
 }
 
-pub(super) async fn run(client: &Client, sql: &str) -> anyhow::Result<Option<String>> {
-    Ok(client.simple_query(sql).await?.iter().find_map(|message| match message {
-        SimpleQueryMessage::Row(row) => Some(row.get(0).unwrap_or_default().to_owned()),
+pub(super) async fn rows(client: &Client, sql: &str) -> anyhow::Result<Rows> {
+    let rows = client.simple_query(sql).await?.into_iter().filter_map(|message| match message {
+        SimpleQueryMessage::Row(row) => {
+            Some((0..row.len()).map(|at| row.get(at).map(str::to_owned)).collect())
+        }
         _ => None,
-    }))
+    });
+    Ok(rows.collect())
 }

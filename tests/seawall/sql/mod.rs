@@ -1,0 +1,4 @@
+//! What Seawall takes a statement to depend on, judged by real databases.
+
+mod catalog;
+mod collations;
