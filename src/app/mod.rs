@@ -20,6 +20,7 @@ use crate::{
     guard::{Filters, RateLimiter},
     inspect::Inspector,
     layers::Layers,
+    learn::Learning,
     message::budget::Budget,
     origin::Origin,
     proxy::{Foundation, InFlight, Proxy},
@@ -29,7 +30,8 @@ use crate::{
     system::{Clock, Supervisor},
     telemetry::{
         AuditMetrics, Catalogue, ChangeMetrics, FilterMetrics, FleetMetrics, LayerMetrics,
-        OriginMetrics, ProcessMetrics, RedisMetrics, RequestMetrics, ScheduleMetrics, TierMetrics,
+        LearnMetrics, OriginMetrics, ProcessMetrics, RedisMetrics, RequestMetrics, ScheduleMetrics,
+        TierMetrics,
     },
 };
 
@@ -52,6 +54,7 @@ struct Parts {
     foundation: Foundation,
     inspector: Arc<Inspector>,
     changes: ChangeFeed,
+    learning: Learning,
     filters: Filters,
     origin_metrics: OriginMetrics,
     request_metrics: RequestMetrics,
@@ -100,6 +103,7 @@ impl Parts {
                 ScheduleMetrics::new(catalogue),
             ),
             changes: ChangeFeed::new(fleet.clone(), redis.clone(), ChangeMetrics::new(catalogue)),
+            learning: Learning::new(LearnMetrics::new(catalogue)),
             filters: Filters::new(fleet.clone(), redis, FilterMetrics::new(catalogue)),
             origin_metrics,
             request_metrics: RequestMetrics::new(catalogue),
@@ -112,11 +116,20 @@ impl Parts {
         // First, so that nothing is fetched by these routes before writes under way obey them.
         self.foundation.in_flight.newest_routes.store(config.routes.clone());
         let feed = self.changes.configure(config.changes.as_ref());
+        let learner = self.learning.configure(feed.as_ref());
         self.filters.configure(&config, &origin);
         self.foundation.layers.configure(&config, &origin);
         self.inspector.configure(&config.routes);
         let foundation = self.foundation.clone();
-        Arc::new(Proxy::new(config, origin, foundation, feed, &self.filters, &self.request_metrics))
+        Arc::new(Proxy::new(
+            config,
+            origin,
+            foundation,
+            feed,
+            learner,
+            &self.filters,
+            &self.request_metrics,
+        ))
     }
 }
 

@@ -32,8 +32,16 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct Check {
     /// The configuration file.
-    #[arg(long, short, env = "SEAWALL_CONFIG", value_name = "FILE")]
-    config: PathBuf,
+    #[arg(
+        long,
+        short,
+        env = "SEAWALL_CONFIG",
+        value_name = "FILE",
+        required_unless_present = "origin"
+    )]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
     /// Don't connect to Redis, the database of [changes], or the URL of auth.jwt.keys.
     #[arg(long)]
     offline: bool,
@@ -50,7 +58,7 @@ struct Summary {
 
 impl Check {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let config = Config::load(Some(&self.config), &Overrides::default())?;
+        let config = Config::load(self.config.as_deref(), &self.overrides)?;
         // These read the certificates, and connect to nothing.
         let catalogue = Catalogue::default();
         config.server.load_tls()?;
@@ -184,7 +192,7 @@ fn caching(route: &Route) -> String {
         span => humantime::format_duration(span).to_string(),
     };
     let expiry = route.expiry;
-    match expiry.ttl {
+    let lifetime = match expiry.ttl {
         _ if !route.cache => "not cached".into(),
         None => "follows the origin's headers".into(),
         Some(ttl) => format!(
@@ -193,5 +201,6 @@ fn caching(route: &Route) -> String {
             span(expiry.stale),
             span(expiry.stale_if_error)
         ),
-    }
+    };
+    if route.learn { format!("learned; {lifetime}") } else { lifetime }
 }

@@ -2,17 +2,20 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
+use http::HeaderValue;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Database, FilterTable, Invalid, Secret, units::Span};
+use crate::message::report::ReportKey;
 use crate::policy::{Digest, FilterKey, Pattern, Routes, Template, invalidation::signal::FeedKey};
 
+const MIN_REPORT_KEY: usize = 16;
 const MAX_TABLES: usize = 256;
 /// Each column may have several spellings, and a template is filled with every combination.
 const MAX_COLUMNS_PER_TEMPLATE: usize = 4;
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ChangesTable {
     /// The PostgreSQL database whose publication `seawall` is followed: "postgres://USER:PASSWORD@HOST:5432/DATABASE", with libpq's parameters such as "?sslmode=verify-full". Give this or `mysql`.
@@ -24,7 +27,10 @@ pub(crate) struct ChangesTable {
     /// Each purge is repeated after this long, for origins that read from lagging replicas. "0s" for never, at most "10m". Default: "500ms".
     pub invalidate_again: Option<Span>,
     /// What a changed row purges, by "SCHEMA.TABLE" on PostgreSQL and "DATABASE.TABLE" on MySQL. In each template, `{name}` is a column.
+    #[serde(default)]
     pub tables: BTreeMap<String, TableKeys>,
+    /// What routes with `learn` send to ask for a report: at least 16 characters, and the same as the application's SEAWALL_REPORT_KEY.
+    pub report_key: Option<Secret>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -115,8 +121,11 @@ impl ChangesTable {
         if again > Duration::from_secs(600) {
             return Err(Invalid::new("invalidate_again", "must be at most \"10m\""));
         }
-        if !(1..=MAX_TABLES).contains(&self.tables.len()) {
-            return Err(Invalid::new("tables", format!("must name 1 to {MAX_TABLES} tables")));
+        let learns = routes.learns();
+        if !(usize::from(!learns)..=MAX_TABLES).contains(&self.tables.len()) {
+            let cause =
+                format!("must name 1 to {MAX_TABLES} tables, or none if a route has `learn`");
+            return Err(Invalid::new("tables", cause));
         }
         let mut tables: Vec<Table> = Vec::new();
         for (key, keys) in &self.tables {
@@ -129,7 +138,25 @@ impl ChangesTable {
             let table = keys.validate(name, routes, filters);
             tables.push(table.map_err(|invalid| invalid.under(key).under("tables"))?);
         }
-        Ok(Feed { server: self.server()?, again, tables, learns: false })
+        let server = self.server()?;
+        if learns && server.name().is_none() {
+            let cause =
+                "must name the database for `learn`, as in mysql://USER:PASSWORD@HOST:3306/shop";
+            return Err(Invalid::new("mysql", cause));
+        }
+        Ok(Feed { server, again, tables, learns })
+    }
+
+    pub(super) fn report_key(&self) -> Result<Option<ReportKey>, Invalid> {
+        let Some(Secret(key)) = &self.report_key else { return Ok(None) };
+        let key = Some(key.trim()).filter(|key| key.len() >= MIN_REPORT_KEY && key.is_ascii());
+        let mut key = key.and_then(|key| HeaderValue::from_str(key).ok()).ok_or_else(|| {
+            let cause =
+                format!("must have at least {MIN_REPORT_KEY} characters, all printable ASCII");
+            Invalid::new("report_key", cause)
+        })?;
+        key.set_sensitive(true);
+        Ok(Some(ReportKey(key)))
     }
 
     fn server(&self) -> Result<Database, Invalid> {

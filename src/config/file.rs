@@ -1,12 +1,12 @@
 //! The file's top level, as written.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    FilterTable, Invalid, Overrides, Secret,
+    Database, FilterTable, Invalid, Overrides, Secret,
     auth::{AuthTable, JwtTable},
     changes::ChangesTable,
     l1::L1Table,
@@ -16,7 +16,11 @@ use super::{
     redis::RedisTable,
     route::RouteTable,
     server::{AdminTable, ServerTable},
+    units::Allowance,
 };
+use crate::policy::Credentials;
+
+const LEARNED_TTL: Duration = Duration::from_secs(600);
 
 /// Seawall's configuration. Only `origin.url` is required.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -44,7 +48,7 @@ pub(crate) struct File {
     pub sets: BTreeMap<String, SetTable>,
     /// Live lists, by name.
     pub lists: BTreeMap<String, ListTable>,
-    /// Purges for rows that change in MySQL or MariaDB without passing through a sidecar.
+    /// The database whose changed rows purge entries, whoever changed them.
     pub changes: Option<ChangesTable>,
     /// Route keys that apply wherever a route doesn't set them. Its `ignore_` lists are added to a route's.
     pub defaults: RouteTable,
@@ -58,6 +62,7 @@ impl File {
             self.origin.get_or_insert_with(|| OriginTable::new(String::new())).url.clone_from(url);
         }
         self.defaults.ttl = overrides.ttl.or(self.defaults.ttl);
+        overrides.database.iter().try_for_each(|url| self.learn_from(url))?;
         self.server.listen =
             overrides.listen.or(self.server.listen).or(from_environment("SEAWALL_LISTEN")?);
         self.admin.listen =
@@ -80,6 +85,26 @@ impl File {
             (None, None, Some(_)) => return Err(Invalid::new("--namespace", "needs --redis")),
             (None, None, None) => {}
         }
+        Ok(())
+    }
+
+    /// `--database`. What the file's `[defaults]` say holds.
+    fn learn_from(&mut self, url: &str) -> Result<(), Invalid> {
+        let fault = |cause| Invalid::new("--database", cause);
+        let (changes, url) = (self.changes.get_or_insert_default(), Secret(url.to_owned()));
+        (changes.postgres, changes.mysql) = match Database::key_for(&url.0) {
+            Some("mysql") => (None, Some(url)),
+            Some(_) => (Some(url), None),
+            None => return Err(fault("must start with postgres:// or mysql://")),
+        };
+        let key =
+            changes.report_key.take().or(std::env::var("SEAWALL_REPORT_KEY").ok().map(Secret));
+        changes.report_key = Some(key.ok_or_else(|| {
+            fault("needs SEAWALL_REPORT_KEY, with the same value as in the application")
+        })?);
+        self.defaults.learn.get_or_insert(true);
+        self.defaults.ttl.get_or_insert(Allowance(LEARNED_TTL));
+        self.defaults.credentials.get_or_insert(Credentials::PerUser);
         Ok(())
     }
 

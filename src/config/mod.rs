@@ -36,9 +36,9 @@ pub(crate) use self::{
     units::Secret,
 };
 use self::{file::File, source::Source, units::Allowance};
-use crate::policy::Routes;
+use crate::{message::report::ReportKey, policy::Routes};
 
-// The options of `seawall run` that win over the file.
+// The options of `seawall run` and `check` that win over the file.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Overrides {
     /// The API to cache, such as http://127.0.0.1:3000.
@@ -47,6 +47,9 @@ pub struct Overrides {
     /// How long answers are fresh, on routes that don't say. Without it, the origin's headers decide.
     #[arg(long)]
     pub ttl: Option<Allowance>,
+    /// The application's PostgreSQL, MySQL or MariaDB. Seawall follows its changes, and learns what each answer depends on from a reporter with the same SEAWALL_REPORT_KEY. It sets the defaults `learn = true`, `ttl = "10m"` and `credentials = "per-user"`.
+    #[arg(long, value_name = "URL")]
+    pub database: Option<String>,
     /// The public address [default: 127.0.0.1:9900].
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<SocketAddr>,
@@ -73,6 +76,7 @@ pub struct Config {
     pub(crate) filters: BTreeMap<String, filter::FilterTable>,
     pub(crate) layers: Vec<layers::Spec>,
     pub changes: Option<changes::Feed>,
+    pub(crate) report_key: Option<ReportKey>,
     pub routes: Arc<Routes>,
 }
 
@@ -127,9 +131,25 @@ impl Config {
         compose::check(&file, &routes)?;
         let changes = file.changes.as_ref().map(|it| it.validate(&routes, &file.filters));
         let changes = changes.transpose().map_err(|invalid| invalid.under("changes"))?;
+        let report_key = file.changes.as_ref().map(changes::ChangesTable::report_key);
+        let report_key = report_key.transpose().map_err(|it| it.under("changes"))?.flatten();
+        changes.iter().for_each(|feed| routes.tie_to_feed(feed.key()));
         let File { server, admin, log, l1, redis, filters, .. } = file;
         let routes = Arc::new(routes);
-        Ok(Self { server, admin, log, origin, l1, redis, auth, filters, layers, changes, routes })
+        Ok(Self {
+            server,
+            admin,
+            log,
+            origin,
+            l1,
+            redis,
+            auth,
+            filters,
+            layers,
+            changes,
+            report_key,
+            routes,
+        })
     }
 
     /// The keys that differ from a running configuration and that a reload can't change.

@@ -29,6 +29,7 @@ const MAX_PARAMETERS: usize = 20;
 const DEFAULT_STALE_IF_ERROR: Millis = 300_000;
 const DEFAULT_NOT_FOUND_TTL: Millis = 30_000;
 const DEFAULT_JITTER: f64 = 0.1;
+const DEFAULT_LEARNED_VERIFY: f64 = 0.01;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -73,6 +74,8 @@ pub(crate) struct RouteTable {
     /// The most requests of this route that may await the origin's head.
     pub max_concurrent: Option<usize>,
 
+    /// Take each entry's tags from the SQL that the application reports, and store nothing without a report. It needs `changes.report_key`. Default: false.
+    pub learn: Option<bool>,
     /// Tags of this route's entries, such as "shop:{id}". A write here purges them. Not in `[defaults]`.
     pub tags: Vec<String>,
     /// More tags of this route's entries, which a write here doesn't purge. Not in `[defaults]`.
@@ -91,7 +94,7 @@ pub(crate) struct RouteTable {
 
     /// Answer every request from the origin, and report what caching and the guards would have done. Default: false.
     pub shadow: Option<bool>,
-    /// The share of hits that are fetched again in the background, compared, and repaired if they differ. Default: "0%".
+    /// The share of hits that are fetched again in the background, compared, and repaired if they differ. Default: "0%", or "1%" with `learn`.
     pub verify: Option<Percentage>,
     /// JSON fields that `shadow` and `verify` don't compare: a name at any depth, or a pointer such as "/items/*/seen_at".
     pub ignore_fields: Vec<String>,
@@ -143,7 +146,7 @@ impl RouteTable {
         }
         inherit!(ttl, stale, stale_if_error, not_found_ttl, jitter, credentials, override_private);
         inherit!(cache, cache_methods, limit, timeout, max_concurrent, invalidate_again, on_write);
-        inherit!(shadow, verify);
+        inherit!(shadow, verify, learn);
         if table.credentials == Some(Credentials::Authenticated) {
             inherit!(share_by);
         }
@@ -182,6 +185,10 @@ impl RouteTable {
         let creates = self.creates.as_ref().map(|name| filter_key(file, "creates", name));
 
         let cache = self.cache.unwrap_or(true) && self.compose.is_empty();
+        let learn = cache && self.learn == Some(true);
+        if learn && file.changes.as_ref().is_none_or(|changes| changes.report_key.is_none()) {
+            return Err(Invalid::new("learn", "needs [changes], with a database and a report_key"));
+        }
         // A catch-all knows nothing of how its paths relate, so a write must purge all its entries.
         let caches_blindly = cache && self.ttl.is_some() && pattern.is_catch_all();
         let on_write = if caches_blindly { OnWrite::All } else { OnWrite::default() };
@@ -191,6 +198,7 @@ impl RouteTable {
             label: path.to_owned(),
             fingerprint: 0,
             cache,
+            learn,
             cache_methods: self.methods().map_err(|cause| Invalid::new("cache_methods", cause))?,
             expiry: self.expiry(),
             credentials: self.credentials.unwrap_or_default(),
@@ -214,7 +222,11 @@ impl RouteTable {
             on_write: self.on_write.unwrap_or(on_write),
             creates: creates.transpose()?,
             shadow: self.shadow.unwrap_or(false),
-            verify: self.verify.map_or(0.0, |Percentage(share)| share),
+            verify: self
+                .verify
+                .map_or(if learn { DEFAULT_LEARNED_VERIFY } else { 0.0 }, |Percentage(share)| {
+                    share
+                }),
             ignore_fields: self.ignore_fields.iter().map(|it| Field::parse(it.trim())).collect(),
             page: compose::page(self, &pattern, file)?,
             pattern,

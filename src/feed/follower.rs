@@ -137,14 +137,14 @@ impl Follower {
         turn: &'a Turn,
         setbacks: &mut Setbacks,
     ) -> Result<(Publisher<'a>, Opened<S>), Failure> {
-        let Subscription { feed, .. } = &*self.subscription;
+        let Subscription { feed, client, .. } = &*self.subscription;
         let in_redis = |error: crate::redis::Error| Failure::Server(error.to_string());
         let before = self.checkpoint.read().await.map_err(in_redis)?;
         if setbacks.position != before.position {
             *setbacks = Setbacks { position: before.position.clone(), ..Setbacks::default() };
         }
         let saved = before.position.clone().filter(|_| setbacks.from_position < ATTEMPTS);
-        let catalog = None::<super::catalog::Catalog>;
+        let catalog = if feed.learns { Some(client.catalog().await?) } else { None };
         let tables = Arc::new(Tables::new(&feed.tables, catalog.as_ref()));
         let opened = S::open(&feed.server, &tables, saved.clone()).await?;
         let has_gap =

@@ -148,7 +148,9 @@ impl<'a> Publisher<'a> {
     }
 
     async fn compare_catalog(&self) -> Result<(), End> {
-        Ok(())
+        let Subscription { feed, client, .. } = self.subscription;
+        let has_changed = feed.learns && client.catalog().await?.fingerprint() != self.era.catalog;
+        if has_changed { Err(End::EraIsOver) } else { Ok(()) }
     }
 
     /// One fence serves all the asks that came before it.

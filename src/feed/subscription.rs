@@ -17,7 +17,7 @@ use tokio::{
     time::{sleep_until, timeout},
 };
 
-use super::{announced::Announced, impact::Impact, inbox::Inbox, tables::Tables};
+use super::{announced::Announced, client::Client, impact::Impact, inbox::Inbox, tables::Tables};
 use crate::{
     config::changes::Feed,
     fleet::{Delivery, Fleet, Notice},
@@ -53,6 +53,7 @@ pub(crate) enum Synced {
 pub(crate) struct Subscription {
     pub feed: Feed,
     pub fleet: Arc<Fleet>,
+    pub client: Client,
     pub(super) key: FeedKey,
     /// Each entry that the feed can purge has one of these.
     dependents: Vec<Tag>,
@@ -83,6 +84,7 @@ impl Subscription {
         let subscription = Self {
             feed: feed.clone(),
             fleet,
+            client: Client::new(feed.server.clone()),
             key: feed.key(),
             dependents: [Tag::LEARNED].into_iter().chain(mapped).collect(),
             inbox: Mutex::default(),
@@ -110,8 +112,9 @@ impl Subscription {
         self.sync(OUTSIDE_SPAN, true).await
     }
 
-    pub(crate) fn is_behind(&self) -> bool {
-        self.health.lock().is_behind
+    /// Whether all that has been committed is applied, after a wait that changes nothing if it fails.
+    pub(crate) async fn has_caught_up(&self) -> bool {
+        self.ask(Duration::ZERO, false).await
     }
 
     /// The caller mustn't use the fleet while it holds this.
@@ -195,7 +198,7 @@ impl Subscription {
     pub(super) async fn watch(&self) {
         // This saves a new sidecar the wait for the next pulse.
         self.fleet.catch_up(Instant::now()).await;
-        self.ask(Duration::ZERO, false).await;
+        self.has_caught_up().await;
         loop {
             let next_look = {
                 let (mut health, now) = (self.health.lock(), Instant::now());

@@ -126,12 +126,20 @@ impl Audit {
             tokio::time::sleep(WRITE_GRACE).await;
             fleet.catch_up(Instant::now()).await;
         }
+        // The change that explains the difference may still be on its way through the feed.
+        let learner = fill.proxy.learner.as_ref().filter(|_| route.learn);
+        if let Some(learner) = learner
+            && !learner.feed.has_caught_up().await
+        {
+            return count(Finding::Raced);
+        }
         // A repair purges the key's own tag, which is no write.
         let own = fill.lookup.key.tag(storing::is_not_found(entry.status));
         let mut tags = entry.packed.tags().filter(|tag| *tag != own);
         if fleet.validity(&before, tags.clone(), true) != Validity::Valid {
             return count(Finding::Raced);
         }
+        learner.inspect(|learner| learner.distrust(entry));
         let fetcher = Keyed::audited_fetcher(route, &fill.head, fill.lookup.audience);
         let between_users = fetcher.is_some_and(|fetcher| tags.all(|tag| tag != fetcher));
         self.note(&route.label, masking::masked(fill.head.uri.path()), field, between_users);

@@ -69,12 +69,16 @@ impl Observer for Inspector {
     ) {
         self.traffic.note(read, entry.map(Arc::as_ref), outcome, reason);
         let route = read.matched.route();
-        if route.verify > 0.0
+        if (route.learn || route.verify > 0.0)
             && matches!(outcome, Outcome::L1Hit | Outcome::L2Hit)
-            && fastrand::f64() < route.verify
-            && let Some((entry, audit)) = entry.zip(self.audit(route))
+            && let Some(entry) = entry
         {
-            verify::start(read, audit, entry.clone());
+            let check = || self.audit(route).is_some_and(|audit| verify::start(read, audit, entry));
+            let learner = read.proxy.learner.as_ref().filter(|_| route.learn);
+            let is_checked = learner.is_some_and(|learner| learner.probation.on_hit(entry, check));
+            if !is_checked && fastrand::f64() < route.verify {
+                check();
+            }
         }
     }
 

@@ -64,6 +64,7 @@ pub(crate) async fn answer(
         before: proxy.store.fleet.fetched_now(),
         departure: Departure::now(&proxy.store),
     };
+    notes.fill.ask_for_report(&mut routed.request.head);
     let mut answer = forward::answer(routed, Reason::Shadow).await;
     let copy = match &mut answer {
         Ok(answer) if conditions::may_fill(&notes.fill.head) => {

@@ -12,15 +12,19 @@ use crate::{
     store::Entry,
 };
 
-/// For a fresh hit that fell into the route's sample.
-pub(crate) fn start(read: &Read, audit: Arc<Audit>, entry: Arc<Entry>) {
+/// For a fresh hit that fell into the route's sample. False if it can't be checked now.
+pub(crate) fn start(read: &Read, audit: Arc<Audit>, entry: &Arc<Entry>) -> bool {
     // With credentials that the entry wasn't fetched with, the origin may well say something else.
-    if read.lookup.audience != Audience::IfPublic
+    let can_start = read.lookup.audience != Audience::IfPublic
         && !read.matched.endpoint.lane.is_failing()
-        && audit.repairs.begin(entry.key)
-    {
-        tokio::spawn(check(Fill::new(read, None, Priority::Background, None), audit, entry));
+        && audit.repairs.begin(entry.key);
+    if can_start {
+        let mut fill = Fill::new(read, None, Priority::Background, None);
+        // The answer is only compared, so it needs no report.
+        fill.learner = None;
+        tokio::spawn(check(fill, audit, entry.clone()));
     }
+    can_start
 }
 
 async fn check(fill: Fill, audit: Arc<Audit>, entry: Arc<Entry>) {

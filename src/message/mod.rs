@@ -19,6 +19,7 @@ pub mod path;
 pub mod peer;
 pub(crate) mod problem;
 pub(crate) mod read_size;
+pub(crate) mod report;
 pub(crate) mod response;
 pub(crate) mod watched;
 

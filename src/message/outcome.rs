@@ -117,6 +117,20 @@ pub enum Reason {
     Encoding,
     /// The GraphQL reply has `errors`.
     GraphqlErrors,
+    /// On a `learn` route: the answer came without a report. Add a reporter to the application, and give it the same SEAWALL_REPORT_KEY.
+    NoReport,
+    /// The reporter saw an input that it can't describe: a cache, a second database, a stream, or more SQL than fits. The log says which.
+    IncompleteReport,
+    /// The report is garbled, of a later version, or past a limit.
+    BadReport,
+    /// The report names no table, so the answer may come from a cache or a file. Give the path a route with `learn = false`.
+    NoTable,
+    /// A reported statement writes, can't be parsed, or reads what the feed doesn't follow. The log and `top` name it, and the cure.
+    Statement,
+    /// The change feed isn't running yet, or the database's schema has just changed. If this lasts, run `seawall check`.
+    FeedDown,
+    /// An answer from the same statements changed with no change in the database. `seawall shadow` names the field, which `ignore_fields` can leave out.
+    Unexplained,
     /// A write or purge overtook the fetch.
     Invalidated,
     /// Other bodies have used up the memory budget. An answer is streamed, and a large query by POST gets 503.

@@ -12,6 +12,7 @@ use super::OriginError;
 use crate::message::{
     Body,
     headers::{lists, members},
+    report,
 };
 
 /// Marks a response whose body ends only by the connection closing, so that a cut looks whole.
@@ -45,6 +46,7 @@ pub(crate) fn prepare_request(request: &mut Request<Body>) {
         // Without this, hyper drops the body of a GET.
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
+    report::prepare_request(request);
 }
 
 /// HTTP/2 carries the host in the target, and does its own framing.
@@ -90,6 +92,7 @@ pub(crate) fn accept_response(
     }
     *response.version_mut() = Version::HTTP_11;
     strip(response.headers_mut(), upgrades);
+    report::accept_response(response);
     Ok(())
 }
 

@@ -28,6 +28,7 @@ use super::{
 use crate::{
     fleet::{FetchedAt, Validity},
     guard::{NoVerdict, User},
+    learn::Learner,
     message::{
         Body, Collected, Outcome, Peer, Reason,
         coding::{self, Encoded},
@@ -72,6 +73,8 @@ pub(crate) struct Fill {
     pub stale: Option<Arc<Entry>>,
     /// Whether it gives up on another sidecar's fetch after `BRIEF_WAIT`.
     pub(super) waits_briefly: bool,
+    /// Present if the answer's tags are to be learned.
+    pub learner: Option<Arc<Learner>>,
     body: Bytes,
     values: Values<'static>,
     priority: Priority,
@@ -153,6 +156,7 @@ impl Fill {
             peer: read.caller.peer,
             stale,
             waits_briefly: false,
+            learner: read.proxy.learner.clone().filter(|_| read.matched.route().learn),
             body: read.body.clone(),
             values: read.matched.values.to_static(),
             priority,
@@ -387,14 +391,23 @@ impl Fill {
         if head.method != Method::GET {
             head.extensions.insert(Repeatable::Yes);
         }
+        self.ask_for_report(&mut head);
         (Request::from_parts(head, Body::Held(self.body.clone())), withheld)
     }
 
+    pub(crate) fn ask_for_report(&self, head: &mut Parts) {
+        if let Some(key) = self.learner.as_ref().and(self.proxy.config.report_key.clone()) {
+            head.extensions.insert(key);
+        }
+    }
+
     /// Says whether a 304 would confirm the entry. A purge outranks the origin's validators,
-    /// so an entry that may have been purged is fetched whole.
+    /// so an entry that may have been purged is fetched whole. So is a learned one, since a 304's
+    /// report needn't have all the statements.
     fn add_validators(&self, stale: &Arc<Entry>, request: &mut Request<Body>) -> bool {
         let validity = self.store().validity(stale);
         matches!(validity, Validity::Valid | Validity::Expired(_))
+            && self.learner.is_none()
             && self.lookup.is_synced
             && self.head.method.is_safe()
             && self.body.is_empty()
@@ -441,8 +454,16 @@ impl Fill {
             FillResult::Unshared { reason, failed, sent: departure.instant, response }
         };
         let received = self.store().clock.now();
-        let (terms, unstored) = match self.judge(&head, departure.time, received) {
-            Ok(verdict) => verdict,
+        let verdict = self.judge(&head, departure.time, received);
+        let is_storable = matches!(verdict, Ok((_, None)));
+        let learned = match &self.learner {
+            Some(learner) => {
+                Box::pin(self.learn(learner, &head, departure.instant, is_storable)).await
+            }
+            None => Ok(Vec::new()),
+        };
+        let ((terms, unstored), learned) = match verdict.and_then(|it| Ok((it, learned?))) {
+            Ok(both) => both,
             Err(reason) => return unshared(head, body, reason),
         };
 
@@ -472,7 +493,8 @@ impl Fill {
         let own_headers = Some(exchange::take(&mut headers)).filter(|own| !own.is_empty());
         let entry =
             self.plain_body(&head, &mut headers, sent.clone(), as_asked).await.and_then(|body| {
-                let draft = self.draft(&head, &mut headers, &body, terms, user.as_deref());
+                let mut draft = self.draft(&head, &mut headers, &body, terms, user.as_deref());
+                draft.tags.extend(learned);
                 Entry::new(self.lookup.slot, departure.fetched_at, received, &draft)
                     .ok_or(Reason::TooLarge)
             });
@@ -488,6 +510,25 @@ impl Fill {
             unstored: unstored.or(is_overtaken.then_some(Reason::Invalidated)),
             own_headers: own_headers.map(Arc::new),
         })
+    }
+
+    /// The tags from the answer's report. A GET that has written, as a logout may, waits for the
+    /// feed like any write, whether or not its answer can be stored.
+    async fn learn(
+        &self,
+        learner: &Arc<Learner>,
+        head: &response::Parts,
+        sent: Instant,
+        is_storable: bool,
+    ) -> Result<Vec<Tag>, Reason> {
+        let bound = learner.bind(head.extensions.get()).await;
+        if bound.has_written {
+            self.proxy.await_feed(sent).await;
+        }
+        match is_storable {
+            true => learner.tags(bound, &self.endpoint.route, self.head.uri.path(), sent).await,
+            false => Ok(Vec::new()),
+        }
     }
 
     /// The terms of an answer that waiters may share, with the reason if it mustn't be stored.

@@ -44,6 +44,7 @@ use crate::{
     feed::Subscription,
     guard::{Filters, Guards, RateLimiter, auth::Auth},
     layers::Layers,
+    learn::Learner,
     message::{
         Answer, Body, Inbound, Outcome, Problem,
         collect::{Collected, Reserve, collect},
@@ -73,6 +74,7 @@ pub struct Proxy {
     pub store: Arc<Store>,
     pub(crate) in_flight: Arc<InFlight>,
     pub(crate) feed: Option<Arc<Subscription>>,
+    pub(crate) learner: Option<Arc<Learner>>,
     layers: Arc<Layers>,
     observer: Arc<dyn Observer>,
     pub(crate) guards: Guards,
@@ -89,6 +91,7 @@ impl Proxy {
         origin: Arc<Origin>,
         Foundation { store, in_flight, layers, limiter, observer }: Foundation,
         feed: Option<Arc<Subscription>>,
+        learner: Option<Arc<Learner>>,
         filters: &Filters,
         metrics: &RequestMetrics,
     ) -> Self {
@@ -109,6 +112,7 @@ impl Proxy {
             store,
             in_flight,
             feed,
+            learner,
             layers,
             observer,
         }

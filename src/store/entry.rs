@@ -46,6 +46,8 @@ pub struct Entry {
     pub is_in_l1: AtomicBool,
     /// `next_refresh` is the origin's Retry-After.
     pub obeys_retry_after: AtomicBool,
+    /// For a learned entry: its set of patterns has had its first checks.
+    pub is_past_probation: AtomicBool,
     pub fetched_at: FetchedAt,
     pub lifetime: Lifetime,
     pub packed: Packed,
@@ -100,6 +102,7 @@ impl Entry {
             next_refresh: AtomicU64::new(0),
             is_in_l1: AtomicBool::new(false),
             obeys_retry_after: AtomicBool::new(false),
+            is_past_probation: AtomicBool::new(false),
         }
     }
 

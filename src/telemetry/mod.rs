@@ -7,6 +7,7 @@ pub(crate) mod filter;
 pub(crate) mod fleet;
 pub(crate) mod hits;
 pub(crate) mod layers;
+pub(crate) mod learn;
 pub(crate) mod log;
 mod log_once;
 pub(crate) mod origin;
@@ -21,6 +22,7 @@ pub(crate) use self::{
     fleet::FleetMetrics,
     hits::Counts,
     layers::LayerMetrics,
+    learn::LearnMetrics,
     log_once::{Again, LogOnce},
     origin::{CallResult, OriginMetrics},
     process::{ProcessMetrics, TierMetrics},

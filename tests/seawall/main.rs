@@ -11,6 +11,7 @@ mod fleet;
 mod guard;
 mod inspect;
 mod layers;
+mod learn;
 mod origin;
 mod proxy;
 mod references;

@@ -62,10 +62,14 @@ struct Type {
     extension: Option<String>,
 }
 
-pub(in crate::feed) async fn read(connection: &Connection, database: &str) -> Result<Catalog, Failure> {
+pub(in crate::feed) async fn read(
+    connection: &Connection,
+    database: &str,
+) -> Result<Catalog, Failure> {
     in_time(connection.batch_execute(BEGIN)).await?;
     let version = "SELECT current_setting('server_version_num')::int4";
-    let version = in_time(async { connection.query_typed_one(version, &[]).await?.try_get(0) }).await?;
+    let version =
+        in_time(async { connection.query_typed_one(version, &[]).await?.try_get(0) }).await?;
     let schema = Schema::read(connection, version).await?;
     let details = connection.query_typed_one(include_str!("catalog.sql"), &[]);
     let details: String = in_time(async { details.await?.try_get(0) }).await?;
@@ -78,7 +82,12 @@ pub(in crate::feed) async fn read(connection: &Connection, database: &str) -> Re
 }
 
 impl Details {
-    fn relation(&self, relation: &schema::Relation, schema: &Schema, opaque: &HashSet<Oid>) -> Option<Relation> {
+    fn relation(
+        &self,
+        relation: &schema::Relation,
+        schema: &Schema,
+        opaque: &HashSet<Oid>,
+    ) -> Option<Relation> {
         let own = self.relations.get(&relation.oid)?;
         let kind = match (&own.query, schema.lineage(relation).skip(1).last()) {
             (Some(query), _) => Kind::View(query.clone()),
@@ -103,7 +112,8 @@ impl Details {
             schema::Kind::Partitioned => {
                 let leaves = schema.leaves(relation);
                 // One that has no partition yet stands for those to come.
-                let mut holders = leaves.iter().copied().chain(leaves.is_empty().then_some(relation));
+                let mut holders =
+                    leaves.iter().copied().chain(leaves.is_empty().then_some(relation));
                 holders.find_map(|leaf| unsent(leaf, schema))
             }
             _ => unsent(relation, schema),
@@ -117,12 +127,19 @@ impl Details {
         let (key, comparison) = self.comparison(column.type_oid).filter(|_| is_plain).unzip();
         let comparison = comparison.map(|(schema, name)| (schema.into(), name.into()));
         let name = column.name.clone();
-        Column { name, key, comparison: comparison.unwrap_or_default(), is_generated, is_invisible: false }
+        Column {
+            name,
+            key,
+            comparison: comparison.unwrap_or_default(),
+            is_generated,
+            is_invisible: false,
+        }
     }
 
     /// With the schema and name of the type that a look-up gives its values.
     fn comparison(&self, oid: Oid) -> Option<(KeyType, (&str, &str))> {
-        let base = self.nested(oid).find(|oid| self.types.get(oid).is_none_or(|it| it.kind != 'd'))?;
+        let base =
+            self.nested(oid).find(|oid| self.types.get(oid).is_none_or(|it| it.kind != 'd'))?;
         if let Some(own) = self.types.get(&base) {
             let key = match (own.kind, own.name.as_str(), own.extension.as_deref()) {
                 ('e', ..) => KeyType::Exact,
@@ -159,7 +176,8 @@ impl Details {
                 && !row_types.contains(oid)
                 && self.types.get(oid).is_some_and(|it| "crm".contains(it.kind))
         };
-        let is_opaque = |oid: &Oid| self.nested(*oid).any(|it| operands.contains(&it) || may_hold(&it));
+        let is_opaque =
+            |oid: &Oid| self.nested(*oid).any(|it| operands.contains(&it) || may_hold(&it));
         self.types.keys().copied().filter(is_opaque).collect()
     }
 
@@ -176,9 +194,10 @@ impl Details {
         }
         let is_builtin = |types: &[Oid; 2]| types.iter().all(|oid| *oid < FIRST_USER_OID);
         // A symbol that the server lacks can be reached with two strings, whatever its types.
-        let operators = self.operators.iter().filter(|(symbol, types)| {
-            is_builtin(types) || !Definitions::is_implied(symbol)
-        });
+        let operators = self
+            .operators
+            .iter()
+            .filter(|(symbol, types)| is_builtin(types) || !Definitions::is_implied(symbol));
         definitions.operators = operators.map(|(symbol, _)| symbol.clone()).collect();
         let casts = self.casts.iter().filter(|(_, types)| is_builtin(types));
         definitions.cast = casts.map(|(function, _)| function.clone()).min();
@@ -200,6 +219,7 @@ fn unsent(relation: &schema::Relation, schema: &Schema) -> Option<Unfollowed> {
         return Some(Unfollowed::Unpublished);
     };
     let mut listings = schema.lineage(relation).filter_map(|it| own.tables.get(&it.oid));
-    let is_partial = !own.has_all_operations || listings.any(|it| it.has_filter || it.has_column_list);
+    let is_partial =
+        !own.has_all_operations || listings.any(|it| it.has_filter || it.has_column_list);
     is_partial.then_some(Unfollowed::PartlyPublished)
 }

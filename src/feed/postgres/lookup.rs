@@ -30,23 +30,29 @@ pub(in crate::feed) async fn open(server: &Postgres) -> Result<Connection, Failu
     Ok(connection)
 }
 
-pub(in crate::feed) async fn run(connection: &Connection, lookup: &LookUp) -> Result<Answer, Failure> {
-    let [schema, table, column] =
-        [&lookup.table.database, &lookup.table.table, &lookup.column].map(|it| escape_identifier(it));
+pub(in crate::feed) async fn run(
+    connection: &Connection,
+    lookup: &LookUp,
+) -> Result<Answer, Failure> {
+    let [schema, table, column] = [&lookup.table.database, &lookup.table.table, &lookup.column]
+        .map(|it| escape_identifier(it));
     let conditions: String = (1..).zip(&lookup.conditions).map(condition).collect();
     let query = format!(
         "SELECT left({column}::text, {}) FROM {schema}.{table} WHERE {column} IS NOT NULL{conditions} LIMIT {}",
         MAX_VALUE_CHARS + 1,
         MAX_ROWS + 1
     );
-    let params = lookup.conditions.iter().map(|it| (&it.values as &(dyn ToSql + Sync), Type::TEXT_ARRAY));
+    let params =
+        lookup.conditions.iter().map(|it| (&it.values as &(dyn ToSql + Sync), Type::TEXT_ARRAY));
     let params: Vec<_> = params.collect();
     match in_time(connection.query_typed(&query, &params)).await {
         Ok(rows) => {
             let values: Result<_, _> = rows.iter().map(|row| row.try_get(0)).collect();
             Ok(Ok(values.map_err(Error::from)?))
         }
-        Err(Error { code: Some(code), .. }) if !connection.is_closed() => Ok(Err(code.code().into())),
+        Err(Error { code: Some(code), .. }) if !connection.is_closed() => {
+            Ok(Err(code.code().into()))
+        }
         Err(error) => Err(error.into()),
     }
 }

@@ -5,7 +5,10 @@ use super::{
     signal::{FeedKey, Signal},
     tag::Lineage,
 };
-use crate::policy::{FilterKey, Id, Tag, TagName, route::CREDENTIALS_SHAPE};
+use crate::policy::{
+    FilterKey, Id, Tag, TagName,
+    route::{CREDENTIALS_SHAPE, LEARNED_SHAPE},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Strength {
@@ -38,7 +41,8 @@ pub enum Step {
 pub struct Change {
     pub steps: Vec<Step>,
     /// The purges by path. Their scopes depend on the fleet's routes, so `into_steps` adds them.
-    paths: Vec<Paths>,
+    /// Each has a strength if it reaches learned entries.
+    paths: Vec<(Paths, Option<Strength>)>,
 }
 
 impl Change {
@@ -65,23 +69,31 @@ impl Change {
         tags.iter().fold(self, |change, tag| change.purge_within(strength, *tag, scope))
     }
 
+    /// Paths that a write is guessed to have changed. Learned entries are spared.
     pub fn purge_paths(mut self, strength: Strength, all: impl IntoIterator<Item = Paths>) -> Self {
         for paths in all {
             self.steps.push(Step::Purge(strength, paths.tag()));
-            self.paths.push(paths);
+            self.paths.push((paths, None));
         }
         self
     }
 
     /// Every host, query and variant of a path.
     pub fn purge_path(self, strength: Strength, path: &str) -> Self {
-        self.purge_paths(strength, [Paths::At(Lineage::of(without_query(path)))])
+        self.purge_named(strength, Paths::At(Lineage::of(without_query(path))))
     }
 
     /// A path and everything below it.
     pub fn purge_prefix(self, strength: Strength, path: &str) -> Self {
         let lineage = Lineage::of(without_query(path));
-        self.purge_paths(strength, [Paths::At(lineage.clone()), Paths::Below(lineage)])
+        self.purge_named(strength, Paths::At(lineage.clone()))
+            .purge_named(strength, Paths::Below(lineage))
+    }
+
+    fn purge_named(mut self, strength: Strength, paths: Paths) -> Self {
+        self.steps.push(Step::Purge(strength, paths.tag()));
+        self.paths.push((paths, Some(strength)));
+        self
     }
 
     /// Teaches a filter an id, and ends the not-found entries for it.
@@ -117,9 +129,17 @@ impl Change {
     }
 
     pub fn into_steps(mut self, fleet: FleetShapes) -> Vec<Step> {
-        for paths in &self.paths {
-            let within = |scope| Step::Within(paths.tag(), scope);
-            self.steps.extend(paths.scopes(fleet).into_iter().map(within));
+        let learns = fleet.may_have(|shapes| shapes.contains(LEARNED_SHAPE));
+        for (paths, strength) in &self.paths {
+            let scopes = paths.scopes(fleet);
+            self.steps.extend(scopes.iter().map(|scope| Step::Within(paths.tag(), *scope)));
+            if let Some(strength) = strength.filter(|_| learns) {
+                let tag = paths.tag().when_learned();
+                // Without all of the fleet's shapes, the scopes are tags of paths too.
+                let scopes = if fleet.is_complete { scopes } else { vec![Tag::LEARNED] };
+                self.steps.push(Step::Purge(strength, tag));
+                self.steps.extend(scopes.into_iter().map(|scope| Step::Within(tag, scope)));
+            }
         }
         self.steps
     }

@@ -49,6 +49,12 @@ impl Tag {
         Self(self.0 ^ 0xbb67_ae85_84ca_a73b)
     }
 
+    /// What a learned entry carries in place of this tag of a path. A purge that names the path has
+    /// both, and a write's guess at related paths only the plain one.
+    pub fn when_learned(self) -> Self {
+        Self(self.0 ^ 0x510e_527f_ade6_82d1)
+    }
+
     /// On not-found entries. Creating that id purges it, and creating an unknown one `None`.
     pub fn missing(filter: FilterKey, id: Option<Id>) -> Self {
         Self(Digest::new(b'm').number(filter.0).number(id.map_or(0, |id| id.0)).narrow())

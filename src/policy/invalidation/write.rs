@@ -233,7 +233,8 @@ impl WriteEffects<'_> {
             change = change.purge(strength, [Tag::ANY_WRITE]);
         }
         if touches(write.path()) {
-            change = change.purge_paths(strength, self.paths(extent));
+            change = change.purge_path(strength, write.path());
+            change = change.purge_paths(strength, self.related_paths(extent));
         }
         for location in locations.iter().filter(|location| touches(location)) {
             change = change.purge_path(strength, location);
@@ -277,12 +278,12 @@ impl WriteEffects<'_> {
         }
     }
 
-    fn paths(&self, extent: Extent) -> Vec<Paths> {
+    fn related_paths(&self, extent: Extent) -> Vec<Paths> {
         let path = self.write.path();
         let lineage = Lineage::of(path);
         let levels = if self.on_write >= OnWrite::Ancestors { usize::MAX } else { 1 };
         let mut paths: Vec<_> =
-            lineage.clone().and_ancestors().take(levels).map(Paths::At).collect();
+            lineage.clone().and_ancestors().take(levels).skip(1).map(Paths::At).collect();
         // A custom method, as in `POST /devices/7:activate`, acts on what stands before it.
         let acted_on = path.rsplit_once(':').filter(|(_, method)| !method.contains('/'));
         paths.extend(acted_on.map(|(path, _)| Paths::At(Lineage::of(path))));

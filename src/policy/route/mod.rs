@@ -27,6 +27,9 @@ use crate::system::Millis;
 /// writers know to purge by credentials.
 pub(crate) const CREDENTIALS_SHAPE: &str = "credentials";
 
+/// Announced by a sidecar that learns, so that purges by path name learned entries too.
+pub(crate) const LEARNED_SHAPE: &str = "learned";
+
 /// What a request that carries credentials gets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -127,6 +130,8 @@ pub struct Route {
     pub fingerprint: u64,
 
     pub cache: bool,
+    /// Whether entries take their tags from the SQL that made them.
+    pub learn: bool,
     pub cache_methods: Vec<Method>,
     pub expiry: Expiry,
     pub credentials: Credentials,
@@ -173,7 +178,7 @@ impl Route {
 
     /// Whether its entries are compared with the origin's answers.
     pub fn is_audited(&self) -> bool {
-        self.cache && (self.shadow || self.verify > 0.0)
+        self.cache && (self.shadow || self.learn || self.verify > 0.0)
     }
 
     pub fn check_params(&self, values: &Values) -> Result<(), String> {
@@ -215,7 +220,10 @@ impl Route {
     /// The tags that an entry has from its path and route. `values` come from `entry_values`.
     pub fn entry_tags(&self, path: &str, values: &Values, not_found: bool) -> Vec<Tag> {
         let lineage = Lineage::of(path);
-        let mut tags: Vec<_> = lineage.entry_tags(not_found).chain([Tag::ANY_WRITE]).collect();
+        let mut tags: Vec<_> = match self.learn {
+            true => lineage.entry_tags(false).map(Tag::when_learned).collect(),
+            false => lineage.entry_tags(not_found).chain([Tag::ANY_WRITE]).collect(),
+        };
         tags.extend(scope::entry_scopes(&self.pattern.shape(), &lineage));
         let names = self.carried().flat_map(|template| values.tags(template));
         tags.extend(names.flat_map(|name| name.carried()));

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use matchit::{InsertError, Router};
 
 use super::{
-    CREDENTIALS_SHAPE, health,
+    CREDENTIALS_SHAPE, LEARNED_SHAPE, health,
     tree::{Reach, ShapeTree},
 };
 use crate::{
     message::path,
     policy::{
-        Credentials, FilterKey, Pattern, Route, Tag, Values,
-        invalidation::{create::CreateShape, creators::Creators, shapes::Shapes},
+        Credentials, Digest, FilterKey, Pattern, Route, Tag, Values,
+        invalidation::{create::CreateShape, creators::Creators, shapes::Shapes, signal::FeedKey},
     },
 };
 
@@ -179,11 +179,24 @@ impl Routes {
         self.routes.iter().any(|route| route.cache && route.credentials == Credentials::PerUser)
     }
 
+    /// Only this feed's follower purges by the patterns of its learned entries, so sidecars with
+    /// another feed mustn't find them.
+    pub fn tie_to_feed(&mut self, FeedKey(feed): FeedKey) {
+        for route in self.routes.iter_mut().filter(|route| route.learn).map(Arc::make_mut) {
+            route.fingerprint = Digest::new(b'L').number(route.fingerprint).number(feed).narrow();
+        }
+    }
+
+    pub fn learns(&self) -> bool {
+        self.routes.iter().any(|route| route.learn)
+    }
+
     /// The shapes that this sidecar announces, so that writes on other sidecars purge its entries.
     pub fn shapes(&self, checks_users: bool) -> Vec<String> {
         let cached = self.routes.iter().filter(|route| route.cache);
         let mut shapes: Vec<_> = cached.map(|route| route.pattern.shape()).collect();
         shapes.extend((self.has_per_user() || checks_users).then(|| CREDENTIALS_SHAPE.to_owned()));
+        shapes.extend(self.learns().then(|| LEARNED_SHAPE.to_owned()));
         shapes.extend(self.create_shapes.all().iter().cloned());
         shapes.sort();
         shapes.dedup();

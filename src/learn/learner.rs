@@ -1,0 +1,202 @@
+//! From an answer's report to its tags, or to the reason why it can't be stored.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use arc_swap::ArcSwapOption;
+use futures_util::future::join_all;
+use tokio::{sync::Mutex, time::timeout};
+
+use super::{
+    findings::Findings,
+    lookups::LookUps,
+    probation::Probation,
+    report::Report,
+    sql::{Analyzer, Reads, Refusal},
+    tags::Tags,
+};
+use crate::{
+    feed::Subscription,
+    message::{Reason, report::EncodedReports},
+    policy::{
+        Route, Strength, Tag,
+        invalidation::{row_pattern, signal::Signal},
+    },
+    store::Entry,
+    telemetry::LearnMetrics,
+};
+
+/// An answer has several if the application has several reporters.
+const MAX_REPORTS: usize = 4;
+/// How long an answer is held for the catalog, and then for all of its look-ups.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// The least time between two readings of the catalog.
+const CATALOG_REST: Duration = Duration::from_millis(500);
+
+pub(crate) struct Learner {
+    pub feed: Arc<Subscription>,
+    pub probation: Probation,
+    pub findings: Findings,
+    analyzer: ArcSwapOption<Analyzer>,
+    /// Held while the catalog is being read. It has the time when the last reading ended.
+    reading: Arc<Mutex<Option<Instant>>>,
+    lookups: LookUps,
+    metrics: LearnMetrics,
+}
+
+/// A report whose statements have been matched with the catalog.
+pub(crate) struct Bound {
+    pub has_written: bool,
+    began: Instant,
+    statements: Result<Vec<Reads>, Fault>,
+}
+
+enum Fault {
+    Report(Reason, String),
+    Statement(Refusal),
+    /// The reason's own advice says all that there is to say.
+    Plain(Reason),
+}
+
+impl Learner {
+    pub(super) fn new(feed: Arc<Subscription>, metrics: LearnMetrics) -> Self {
+        Self {
+            lookups: LookUps::new(&metrics),
+            feed,
+            probation: Probation::default(),
+            findings: Findings::default(),
+            analyzer: ArcSwapOption::default(),
+            reading: Arc::default(),
+            metrics,
+        }
+    }
+
+    /// Call it after the fetch, so that a change of the catalog from before the fetch is known.
+    pub(crate) async fn bind(self: &Arc<Self>, reports: Option<&EncodedReports>) -> Bound {
+        let mut bound =
+            Bound { has_written: false, began: Instant::now(), statements: Ok(Vec::new()) };
+        bound.statements = self.try_bind(reports, &mut bound.has_written).await;
+        bound
+    }
+
+    async fn try_bind(
+        self: &Arc<Self>,
+        reports: Option<&EncodedReports>,
+        has_written: &mut bool,
+    ) -> Result<Vec<Reads>, Fault> {
+        let EncodedReports(reports) = reports.ok_or(Fault::Plain(Reason::NoReport))?;
+        if reports.len() > MAX_REPORTS {
+            return Err(Fault::Report(Reason::BadReport, "an answer has over four reports".into()));
+        }
+        let reports: Result<Vec<_>, _> =
+            reports.iter().map(|report| Report::decode(report.as_bytes())).collect();
+        let reports = reports.map_err(|bad| Fault::Report(Reason::BadReport, bad.to_string()))?;
+        let analyzer = self.analyzer().await.ok_or(Fault::Plain(Reason::FeedDown))?;
+        let statements = reports.iter().flat_map(|report| &report.statements);
+        let bound: Vec<_> = statements
+            .map(|it| analyzer.bind(&it.sql, it.params.as_deref().unwrap_or_default()))
+            .collect();
+        *has_written = bound.iter().any(|it| matches!(it, Err(Refusal::Writes)));
+        if let Some(incomplete) = reports.iter().find(|report| !report.complete) {
+            return Err(Fault::Report(Reason::IncompleteReport, incomplete.gap().into()));
+        }
+        bound.into_iter().collect::<Result<_, _>>().map_err(Fault::Statement)
+    }
+
+    /// For an answer to a fetch that was sent at `sent`.
+    pub(crate) async fn tags(
+        &self,
+        bound: Bound,
+        route: &Route,
+        path: &str,
+        sent: Instant,
+    ) -> Result<Vec<Tag>, Reason> {
+        let tags = async { self.try_tags(bound.statements?, route, sent).await }.await;
+        let seconds = self.metrics.seconds.with_label_values::<&str>(&[]);
+        seconds.observe(bound.began.elapsed().as_secs_f64());
+        tags.map_err(|fault| {
+            let (reason, message) = match fault {
+                Fault::Report(reason, message) => (reason, message),
+                Fault::Plain(reason) => (reason, reason.advice().to_owned()),
+                Fault::Statement(refusal) => {
+                    self.metrics.refusals.with_label_values(&[refusal.label()]).inc();
+                    (Reason::Statement, refusal.to_string())
+                }
+            };
+            self.findings.note(reason, message, path);
+            reason
+        })
+    }
+
+    async fn try_tags(
+        &self,
+        mut statements: Vec<Reads>,
+        route: &Route,
+        sent: Instant,
+    ) -> Result<Vec<Tag>, Fault> {
+        let lookups = statements.iter_mut().map(|reads| self.lookups.resolve(reads, &self.feed));
+        // What a look-up hasn't narrowed by then stays wide.
+        let _ = timeout(PATIENCE, join_all(lookups)).await;
+        let mut tags = Tags::default();
+        for dependencies in statements.into_iter().map(Reads::finish) {
+            dependencies.list.iter().for_each(|dependency| tags.add(dependency));
+            for (_, cause) in dependencies.wide {
+                self.metrics.wide.with_label_values::<&str>(&[cause.into()]).inc();
+            }
+        }
+        if tags.is_empty() {
+            return Err(Fault::Plain(Reason::NoTable));
+        }
+        let set = tags.set(&route.label);
+        if self.feed.announced().is_distrusted(set) {
+            self.probation.restart(set);
+            return Err(Fault::Plain(Reason::Unexplained));
+        }
+        Ok([tags.finish(&self.feed, sent), vec![set]].concat())
+    }
+
+    /// The entry differs from the origin's answer, and no change explains it. So its statements
+    /// aren't all that such answers are made from.
+    pub(crate) fn distrust(&self, entry: &Entry) {
+        if let Some(set) = row_pattern::set_among(entry.packed.tags()) {
+            let change = self.feed.signals([Signal::Distrust(set)]);
+            self.feed.fleet.announce(change.purge(Strength::Hard, [set]));
+        }
+    }
+
+    /// One whose catalog is the follower's, since patterns name columns by their position in it.
+    async fn analyzer(self: &Arc<Self>) -> Option<Arc<Analyzer>> {
+        if self.current_analyzer().is_none() && self.feed.announced().era.number != 0 {
+            let read = async {
+                let (learner, mut reading) =
+                    (self.clone(), self.reading.clone().lock_owned().await);
+                // In a task, so that a reading that takes longer than the answer can wait is not lost.
+                tokio::spawn(async move { learner.read_catalog(&mut reading).await }).await
+            };
+            let _ = timeout(PATIENCE, read).await;
+        }
+        self.current_analyzer()
+    }
+
+    fn current_analyzer(&self) -> Option<Arc<Analyzer>> {
+        let era = self.feed.announced().era;
+        self.analyzer.load_full().filter(|it| it.catalog().fingerprint() == era.catalog)
+    }
+
+    async fn read_catalog(&self, last: &mut Option<Instant>) {
+        if self.current_analyzer().is_some() || last.is_some_and(|it| it.elapsed() < CATALOG_REST) {
+            return;
+        }
+        match self.feed.client.catalog().await {
+            Ok(catalog) => self.analyzer.store(Some(Arc::new(Analyzer::new(Arc::new(catalog))))),
+            Err(failure) => self.findings.note(
+                Reason::FeedDown,
+                format!("can't read the catalog: {failure}"),
+                "",
+            ),
+        }
+        *last = self.current_analyzer().is_none().then(Instant::now);
+    }
+}

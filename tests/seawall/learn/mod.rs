@@ -1,0 +1,9 @@
+//! Entries take their tags from the SQL that made them.
+
+mod blog;
+mod checks;
+mod narrowing;
+mod one_flag;
+mod patterns;
+mod refusals;
+mod writes;

@@ -1,0 +1,47 @@
+//! A change purges the answers that it can have changed, by keys, columns and joins, and no others.
+
+use super::blog::{Blog, PAGES};
+use crate::support::database::Kind;
+
+async fn a_change_purges_what_depends_on_it(kind: Kind) {
+    let blog = Blog::start(kind).await;
+    blog.learn(&PAGES).await;
+    for (sql, expected) in [
+        ("UPDATE posts SET title = 'new' WHERE id = 2", &["/posts/b"][..]),
+        ("UPDATE posts SET title = 'new' WHERE id = 1", &["/front", "/posts/a"]),
+        ("UPDATE posts SET views = views + 1", &[]),
+        ("INSERT INTO likes VALUES (2, 2)", &["/likes/b"]),
+        ("UPDATE likes SET post = 1 WHERE id = 2", &["/likes/a", "/likes/b"]),
+        // `/posts/c` was empty.
+        ("INSERT INTO posts VALUES (3, 'c', 'third', 0)", &["/count", "/posts/c"]),
+        // The look-up for `b` now leads to another id.
+        ("UPDATE posts SET id = 9 WHERE id = 2", &["/likes/b"]),
+        ("INSERT INTO likes VALUES (3, 2)", &[]),
+        ("INSERT INTO likes VALUES (4, 9)", &["/likes/b"]),
+    ] {
+        assert_eq!(blog.purged(&PAGES, blog.change(sql)).await, expected, "{sql}");
+    }
+    blog.fleet[1].get("/likes/b").await.body("1");
+
+    // No row changes, and the view means something else.
+    let view = "CREATE OR REPLACE VIEW front AS SELECT title FROM posts WHERE id = 3";
+    blog.application.sql(view).await;
+    blog.sync().await;
+    blog.fleet[1].get("/front").await.body("third");
+    blog.learn(&PAGES).await;
+    let update = blog.change("UPDATE posts SET title = 'last' WHERE id = 3");
+    assert_eq!(blog.purged(&PAGES, update).await, ["/front", "/posts/c"]);
+
+    blog.change("TRUNCATE likes").await;
+    blog.fleet[1].get("/likes/a").await.body("0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_mysql_a_change_purges_what_depends_on_it() {
+    a_change_purges_what_depends_on_it(Kind::Mysql).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_postgres_a_change_purges_what_depends_on_it() {
+    a_change_purges_what_depends_on_it(Kind::Postgres).await;
+}
