@@ -70,9 +70,7 @@ def measure(row: Row, settings: Settings) -> Result:
         try:
             return row.measure(lab)
         except (InvalidRun, OSError, HTTPException, subprocess.TimeoutExpired) as error:
-            for process in lab.processes:
-                for line in process.output().splitlines()[-8:] if process.log.stem != "wrk" else []:
-                    print(f"{process.log.stem}: {line}", file=sys.stderr)
+            lab.print_last_output()
             return Result({}, [Target("A valid run", str(error), met=False)], valid=False)
 
 

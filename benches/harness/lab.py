@@ -3,6 +3,7 @@
 import itertools
 import re
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -78,6 +79,11 @@ class Lab(ExitStack):
         self.processes.append(process)
         return process
 
+    def print_last_output(self) -> None:
+        for process in self.processes:
+            for line in process.output().splitlines()[-8:] if process.log.stem != "wrk" else []:
+                print(f"{process.log.stem}: {line}", file=sys.stderr)
+
 
 def configuration(name: str, **values: object) -> str:
     """A file of `conf`, with each @name@ filled in."""
@@ -101,10 +107,10 @@ def wait_for(
     return found
 
 
-def wait_for_listener(process: Process, port: int) -> None:
+def wait_for_listener(process: Process, port: int, seconds: float = 30) -> None:
     def listening() -> bool:
         require(process.running(), f"{process.log.stem} exited")
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, port)) == 0
 
-    wait_for(f"{process.log.stem} to listen", listening, pause=0.01)
+    wait_for(f"{process.log.stem} to listen", listening, seconds, pause=0.01)

@@ -67,13 +67,13 @@ def nginx(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> Proxy:
     return Nginx("nginx", process, port, cache)
 
 
-def varnish(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> Proxy:
+def varnish(lab: Lab, origin: Origin, tuning: Tuning = USUAL, vcl: str = "varnish.vcl") -> Proxy:
     # Its log belongs on tmpfs, but shares a folder with compiled VCL, which must be executable.
     executable_tmpfs = not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC
     directory, port = lab.directory("varnish", in_memory=executable_tmpfs), free_port()
-    _configure(directory / "varnish.vcl", port, origin, tuning)
+    _configure(directory / vcl, port, origin, tuning)
     command = ["varnishd", "-j", "none", "-F", "-T", "none", "-a", f"{LOOPBACK}:{port}"]
-    command += ["-n", str(directory / "state"), "-f", str(directory / "varnish.vcl")]
+    command += ["-n", str(directory / "state"), "-f", str(directory / vcl)]
     command += ["-s", f"malloc,{tuning.memory_mib}m"]
     for line in configuration("varnish.params", **vars(tuning)).splitlines():
         if line and not line.startswith("#"):

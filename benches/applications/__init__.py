@@ -1,0 +1,1 @@
+"""Replays reads and writes on real applications, through Seawall and Varnish."""
