@@ -1,6 +1,9 @@
 """Speed."""
 
+import base64
+import hmac
 import itertools
+import json
 import random
 
 from harness import bodies, peers, seawall, wrk
@@ -92,6 +95,36 @@ def browser(lab: Lab) -> Result:
     entrants = [Entrant(sidecar, load), Entrant(peers.haproxy(lab, origin), load)]
     standings = contest(lab, origin, entrants, lab.settings.rounds)
     return standings.result(standings.speed_target("Seawall", "HAProxy", 1.2))
+
+
+@row("jwt", "L1 hits with a JSON Web Token")
+def jwt(lab: Lab) -> Result:
+    """The first row's keys on one sidecar, without credentials and with a token of 800 bytes on a
+    route with `share_by`. A token is verified once, so its algorithm makes no difference.
+    """
+    origin = FastOrigin(lab)
+    toml = '[auth]\njwt.secret = "bench"\nfields.role = "/role"\n' + seawall.ITEMS
+    toml += seawall.route(
+        "/items/by-role/{id}", 'credentials = "authenticated"', 'share_by = ["role"]'
+    )
+    sidecar = seawall.start(lab, origin, toml)
+    claims = {"sub": "ann", "role": "buyer", "exp": 2**32, "scope": "x" * 475}
+    token = {"Authorization": f"Bearer {_signed(claims, b'bench')}"}
+    entrants = [
+        Entrant(sidecar, THOUSAND_ITEMS, label="No credentials"),
+        Entrant(
+            sidecar, Load(numbered("/items/by-role/", 1000), headers=token), label="With a token"
+        ),
+    ]
+    return contest(lab, origin, entrants, lab.settings.rounds).result()
+
+
+def _signed(claims: object, secret: bytes) -> str:
+    def encoded(part: bytes) -> bytes:
+        return base64.urlsafe_b64encode(part).rstrip(b"=")
+
+    message = b".".join(encoded(json.dumps(part).encode()) for part in ({"alg": "HS256"}, claims))
+    return (message + b"." + encoded(hmac.digest(secret, message, "sha256"))).decode()
 
 
 @row("writes", "L1 hits while other keys are written")

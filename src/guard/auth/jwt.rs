@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
+use jsonwebtoken::{Algorithm, Validation, dangerous::insecure_decode_claims, errors::ErrorKind};
 use moka::sync::Cache;
 use serde_json::Value;
 
@@ -91,12 +91,17 @@ impl JwtCheck {
     }
 
     pub(super) async fn user(&self, request: &Keyed<'_>) -> Verdict {
-        as_verdict(self.judge(request).await)
+        match self.judge(request).await {
+            Err(Refusal::NoKeys) => Err(NoVerdict),
+            judged => Ok(judged.ok()),
+        }
     }
 
-    /// An origin may allow for clocks that differ, so a write's token counts whatever its times.
-    pub(super) async fn writer(&self, request: &Keyed<'_>) -> Verdict {
-        as_verdict(self.verified(request).await.map(|verified| verified.user))
+    /// Whom a write's token names, unverified: the origin may accept a token that isn't accepted
+    /// here, such as one that has just expired. A forged name can only cause misses.
+    pub(super) fn writer(&self, request: &Keyed) -> Option<User> {
+        let claims = insecure_decode_claims(self.token(request).ok()?).ok()?;
+        self.locators.read(&HeaderMap::new(), &claims).map(Arc::new)
     }
 
     pub(crate) async fn judge(&self, request: &Keyed<'_>) -> Result<User, Refusal> {
@@ -118,12 +123,13 @@ impl JwtCheck {
         if let Some(known) = self.known(token, self.clock.now()) {
             return Ok(known);
         }
-        let verified = match self.verify(token, self.keys.current()) {
+        let keys = self.keys.current();
+        let verified = match self.verify(token, keys.as_deref()) {
             // The provider may have a new key. In a file without ids, that shows as a wrong signature.
             Err(Refusal::NoKeys | Refusal::UnknownKey | Refusal::Signature)
-                if self.keys.load_early().await =>
+                if self.keys.load_early(keys.as_ref()).await =>
             {
-                self.verify(token, self.keys.current())
+                self.verify(token, self.keys.current().as_deref())
             }
             verified => verified,
         }?;
@@ -132,7 +138,7 @@ impl JwtCheck {
     }
 
     /// The token's header only picks among the configured keys. Its `jku`, `jwk` and `x5u` are ignored.
-    fn verify(&self, token: &[u8], keys: Option<Arc<KeySet>>) -> Result<Verified, Refusal> {
+    fn verify(&self, token: &[u8], keys: Option<&KeySet>) -> Result<Verified, Refusal> {
         let header = jsonwebtoken::decode_header(token).map_err(|_| Refusal::Malformed)?;
         let (keys, mut result) = (keys.ok_or(Refusal::NoKeys)?, Err(Refusal::UnknownKey));
         for key in keys.candidates(header.kid.as_deref(), header.alg) {
@@ -189,13 +195,6 @@ fn digest(token: &[u8]) -> Key {
     Key(Digest::new(b'J').field(token).wide())
 }
 
-fn as_verdict(judged: Result<User, Refusal>) -> Verdict {
-    match judged {
-        Err(Refusal::NoKeys) => Err(NoVerdict),
-        judged => Ok(judged.ok()),
-    }
-}
-
 fn refusal(error: &ErrorKind) -> Refusal {
     match error {
         ErrorKind::InvalidSignature => Refusal::Signature,
@@ -205,5 +204,50 @@ fn refusal(error: &ErrorKind) -> Refusal {
             if claim == "iss" { Refusal::Issuer } else { Refusal::Audience }
         }
         _ => Refusal::Malformed,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+    use ring::hmac;
+
+    use super::*;
+    use crate::{
+        config::{Config, auth::AuthMethod},
+        policy::Route,
+    };
+
+    fn request(secret: &str) -> http::request::Parts {
+        let parts = [r#"{"alg":"HS256"}"#, r#"{"sub":"ann","exp":4102444800}"#];
+        let message = parts.map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
+        let mac =
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), message.as_bytes());
+        let bearer = format!("Bearer {message}.{}", URL_SAFE_NO_PAD.encode(mac));
+        http::Request::get("/").header("authorization", bearer).body(()).unwrap().into_parts().0
+    }
+
+    #[tokio::test]
+    async fn a_good_token_is_verified_once_and_junk_is_not_remembered() {
+        let toml = "origin.url = 'http://127.0.0.1:3000'\nauth.jwt.secret = 'right'";
+        let auth = Config::from_toml(toml).unwrap().auth.unwrap();
+        let AuthMethod::Jwt(settings) = auth.method else { panic!("{auth:?}") };
+        let (check, route) =
+            (JwtCheck::new(settings, auth.locators, Clock::default()), Route::default());
+
+        let good = request("right");
+        let good = Keyed::of(&route, &good);
+        assert!(matches!(check.remembered(&good), Remembered::Nothing));
+        let user = check.judge(&good).await.unwrap();
+        for junk in (0..1000).map(|serial| request(&serial.to_string())) {
+            assert_eq!(
+                check.judge(&Keyed::of(&route, &junk)).await.unwrap_err(),
+                Refusal::Signature
+            );
+        }
+        assert!(
+            matches!(check.remembered(&good), Remembered::Current(Some(it)) if Arc::ptr_eq(&it, &user))
+        );
+        assert_eq!(check.verified.iter().count(), 1);
     }
 }

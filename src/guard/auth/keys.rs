@@ -71,12 +71,11 @@ impl Keys {
         self.loaded.load().as_ref().is_some_and(|it| now < it.expires && it.set.has(fingerprint))
     }
 
-    /// For a token that no key fits. Says whether the keys may have changed since the call.
-    pub(super) async fn load_early(self: &Arc<Self>) -> bool {
-        let before = self.current().map(|set| Arc::as_ptr(&set).addr());
+    /// For a token that no key of `tried` fits. Says whether other keys have been loaded since.
+    pub(super) async fn load_early(self: &Arc<Self>, tried: Option<&Arc<KeySet>>) -> bool {
+        let has_changed = || self.current().as_ref().map(Arc::as_ptr) != tried.map(Arc::as_ptr);
         let wait = async {
             let mut next_early = self.next_early.clone().lock_owned().await;
-            let has_changed = || self.current().map(|set| Arc::as_ptr(&set).addr()) != before;
             if !has_changed() && self.clock.now() >= *next_early {
                 let keys = self.clone();
                 // In a task, so that it ends even if this request stops waiting.

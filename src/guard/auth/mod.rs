@@ -9,6 +9,7 @@ mod signature;
 use std::{sync::Arc, time::Duration};
 
 use moka::{policy::EvictionPolicy, sync::Cache};
+use tokio::time::timeout;
 
 use self::{jwt::JwtCheck, origin_check::OriginCheck};
 use crate::{
@@ -101,16 +102,13 @@ impl Auth {
 
     /// Who sends a write. It is asked before the write, which may end the session.
     pub(crate) async fn writer(&self, request: Keyed<'_>, caller: Caller) -> Writer {
-        let verdict = async {
-            match self {
-                Self::Origin(check) => check.writer(request, caller).await,
-                Self::Jwt(check) => check.writer(&request).await,
-            }
+        let verdict = match self {
+            Self::Origin(check) => timeout(WRITER_PATIENCE, check.writer(request, caller))
+                .await
+                .unwrap_or(Err(NoVerdict)),
+            Self::Jwt(check) => Ok(check.writer(&request)),
         };
-        match tokio::time::timeout(WRITER_PATIENCE, verdict).await {
-            Ok(Ok(user)) => user.map_or(Writer::Nobody, Writer::User),
-            _ => Writer::Unknown,
-        }
+        verdict.map_or(Writer::Unknown, |user| user.map_or(Writer::Nobody, Writer::User))
     }
 
     /// Where this caller's entry is, given the request's own key, or why the caller has none.

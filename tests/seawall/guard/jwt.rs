@@ -144,14 +144,14 @@ async fn the_token_may_stand_in_a_cookie_or_another_header() {
 }
 
 #[tokio::test]
-async fn a_write_reaches_the_users_other_tokens_even_if_its_own_has_just_expired() {
+async fn a_write_reaches_the_users_other_tokens_even_if_only_the_origin_accepts_its_own() {
     let (fleet, _provider, signer) = shop("").await;
     let cart = |claims| fleet[0].get("/cart").header("authorization", signer.bearer(claims));
     let guest = || fleet[0].get("/cart").header("cookie", "cart=7");
     for read in [cart(json!({ "jti": "phone" })), cart(json!({ "sub": "bob" })), guest()] {
         read.await.outcome(Miss);
     }
-    let laptop = signer.bearer(json!({ "exp": fleet.clock.now() / 1000 - 1 }));
+    let laptop = signer.bearer(json!({ "exp": fleet.clock.now() / 1000 - 1, "aud": "app" }));
     fleet[0].post("/checkout", "").header("authorization", laptop).await.status(200);
     cart(json!({ "jti": "phone" })).await.outcome(Miss);
     cart(json!({ "sub": "bob" })).await.outcome(L1Hit);
