@@ -33,6 +33,7 @@ def main() -> int:
     parser.add_argument(
         "--control", action="store_true", help="purge nothing: both checks must fail"
     )
+    parser.add_argument("--defaults", default="", metavar="TOML", help="more keys for [defaults]")
     options = parser.parse_args()
     if unknown := set(options.names) - set(APPLICATIONS):
         parser.error(f"no application is named {unknown.pop()}")
@@ -43,7 +44,7 @@ def main() -> int:
         print(f"\n## {name}\n", flush=True)
         with Lab(settings) as lab:
             try:
-                stand = Stand(APPLICATIONS[name](lab), options.control)
+                stand = Stand(APPLICATIONS[name](lab), options.control, options.defaults)
                 passed &= show_replay(replay(stand, options.operations, options.seed))
                 passed &= show_race(race(stand, options.writes, options.seed))
             except (InvalidRun, OSError, HTTPException) as error:

@@ -16,6 +16,7 @@ LEARN = """
 ttl = "10m"
 learn = true
 credentials = "per-user"
+{more}
 
 [changes]
 {kind} = "{url}"
@@ -42,7 +43,7 @@ class Seen:
 
 
 class Stand:
-    def __init__(self, application: Application, control: bool) -> None:
+    def __init__(self, application: Application, control: bool, more_defaults: str) -> None:
         self.application, self.control = application, control
         lab, database, key = application.lab, application.database, secrets.token_hex(16)
         database.follow_every_table()
@@ -54,7 +55,8 @@ class Stand:
             for instance in instances:
                 status = self.read(instance.port, read).status
                 require(status == 200, f"{read} gave {status}")
-        toml = CONTROL if control else LEARN.format(kind=database.kind, url=database.url, key=key)
+        learn = LEARN.format(kind=database.kind, url=database.url, key=key, more=more_defaults)
+        toml = CONTROL if control else learn
         self.sidecars = seawall.start_fleet(lab, self.behind_seawall, Redis(lab), 2, toml)
         self.varnish = peers.varnish(lab, self.behind_varnish, vcl="applications.vcl")
         self.sync(patience=60)

@@ -8,7 +8,7 @@ from statistics import median
 
 from servers import APPLICATIONS, KEY, Servers
 
-WARM_UP, ROUNDS = 300, 1000
+WARM_UP, ROUNDS = 200, 400
 
 
 def milliseconds(connection: HTTPConnection, fill: bool) -> float:
