@@ -3,6 +3,8 @@
 //! `docs/architecture.md` walks through the code.
 
 #![warn(unreachable_pub)]
+// Some of what the databases share has no user in a build that leaves one out.
+#![cfg_attr(not(all(feature = "mysql", feature = "postgres")), allow(dead_code))]
 
 mod admin;
 mod app;

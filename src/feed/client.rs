@@ -41,7 +41,7 @@ struct Pool {
 
 enum Connection {
     Mysql(Box<mysql::Session>),
-    Postgres(postgres::connection::Connection),
+    Postgres(postgres::Connection),
 }
 
 impl Client {

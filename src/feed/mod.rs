@@ -4,6 +4,8 @@
 //! One sidecar is the `follower`, whose `publisher` sends those and moves the `checkpoint`. Every
 //! sidecar has a `subscription`, through which writes wait for the follower.
 
+#[cfg(not(all(feature = "mysql", feature = "postgres")))]
+mod absent;
 mod address;
 mod announced;
 pub(crate) mod catalog;
@@ -15,7 +17,9 @@ mod inbox;
 pub(crate) mod key_type;
 pub(crate) mod lookup;
 mod matches;
+#[cfg(feature = "mysql")]
 mod mysql;
+#[cfg(feature = "postgres")]
 mod postgres;
 mod publisher;
 mod repeats;
@@ -34,6 +38,10 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+#[cfg(not(feature = "mysql"))]
+use self::absent as mysql;
+#[cfg(not(feature = "postgres"))]
+use self::absent as postgres;
 use self::{checkpoint::Checkpoint, follower::Follower, status::Status};
 pub(crate) use self::{
     setup_issue::SetupIssue,
@@ -121,6 +129,6 @@ async fn run(follower: Arc<Follower>) {
 pub(crate) async fn diagnose(feed: &Feed) -> Vec<SetupIssue> {
     match &feed.server {
         Database::Mysql(_) => mysql::diagnose(feed).await,
-        Database::Postgres(database) => postgres::diagnose(feed, database).await,
+        Database::Postgres(_) => postgres::diagnose(feed).await,
     }
 }

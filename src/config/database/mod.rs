@@ -2,6 +2,7 @@
 //!
 //! Errors are fixed text, because any part of a malformed URL may be the password.
 
+#[cfg(feature = "mysql")]
 mod mysql;
 pub(crate) mod postgres;
 
@@ -37,6 +38,9 @@ impl Database {
     pub fn postgres(url: &str, ca: Option<&Path>) -> Result<Self, &'static str> {
         match Self::key_for(url) {
             Some("mysql") => Err("is a MySQL URL: name the key `mysql`"),
+            _ if !cfg!(feature = "postgres") => {
+                Err("needs a build with the Cargo feature `postgres`")
+            }
             _ => Postgres::parse(bare(url), ca).map(|server| Self::Postgres(server.into())),
         }
     }
@@ -70,4 +74,23 @@ fn bare(url: &str) -> &str {
     let url = url.strip_prefix("psql ").map_or(url, str::trim_start);
     let unquoted = |quote| url.strip_prefix(quote)?.strip_suffix(quote);
     unquoted('"').or_else(|| unquoted('\'')).map_or(url, str::trim)
+}
+
+/// Only MySQL's own crate can read its URLs.
+#[cfg(not(feature = "mysql"))]
+mod mysql {
+    #[derive(Clone, PartialEq)]
+    pub struct Mysql {
+        pub(crate) database: Option<String>,
+    }
+
+    impl Mysql {
+        pub(super) fn parse(_: &str, _: Option<&super::Path>) -> Result<Self, &'static str> {
+            Err("needs a build with the Cargo feature `mysql`")
+        }
+
+        pub(super) fn address(&self) -> String {
+            String::new()
+        }
+    }
 }

@@ -34,13 +34,14 @@ const RIGHTS: &str = "
         WHERE proname IN ('pg_logical_emit_message', 'pg_create_logical_replication_slot')
         AND NOT has_function_privilege(oid, 'EXECUTE'))";
 
-pub(crate) async fn diagnose(feed: &Feed, database: &Postgres) -> Vec<SetupIssue> {
-    examine(feed, database).await.unwrap_or_else(|error| {
+pub(crate) async fn diagnose(feed: &Feed) -> Vec<SetupIssue> {
+    examine(feed).await.unwrap_or_else(|error| {
         vec![SetupIssue::new(format!("can't use the database at {:?}: {error}", feed.server), None)]
     })
 }
 
-async fn examine(feed: &Feed, database: &Postgres) -> Result<Vec<SetupIssue>, Error> {
+async fn examine(feed: &Feed) -> Result<Vec<SetupIssue>, Error> {
+    let database = super::of_this_kind(&feed.server)?;
     let connection = Connection::open(database).await?;
     let server = Server::read(&connection).await?;
     let mut issues = server.obstacles();

@@ -23,4 +23,13 @@ mod tls;
 mod transport;
 mod watch;
 
-pub(super) use self::{check::diagnose, reader::Reader};
+use self::error::Error;
+pub(super) use self::{check::diagnose, connection::Connection, reader::Reader};
+use crate::config::{Database, database::Postgres};
+
+fn of_this_kind(database: &Database) -> Result<&Postgres, Error> {
+    match database {
+        Database::Postgres(server) => Ok(server),
+        Database::Mysql(_) => Err(Error::new("it is not a PostgreSQL server")),
+    }
+}

@@ -20,6 +20,7 @@ use super::{
     connection::Connection,
     decoder::{Commit, Decoder},
     error::{Error, in_time},
+    of_this_kind,
     probe::Probe,
     server::Server,
     snapshot::{self, Snapshot},
@@ -27,7 +28,7 @@ use super::{
     watch::{Finding, Watch},
 };
 use crate::{
-    config::{Database, database::Postgres},
+    config::Database,
     feed::{
         impact::{Impact, WideCause},
         source::{Failure, Opened, Position, Probe as _, Source, Update},
@@ -255,11 +256,4 @@ impl Reader {
 /// What a held commit counts for. An impact stops growing at a few thousand rows.
 fn weight(commit: &Commit) -> u64 {
     commit.impact.rows.values().sum::<u64>().clamp(1, MAX_HELD_ROWS / 4)
-}
-
-fn of_this_kind(database: &Database) -> Result<&Postgres, Failure> {
-    match database {
-        Database::Postgres(server) => Ok(server),
-        _ => Err(Failure::Server("it is not a PostgreSQL server".into())),
-    }
 }
