@@ -205,6 +205,8 @@ tests:
       - { series: 'seawall_changes_state{job="slow", instance="b", state="following"}', values: 1x40 }
       - { series: 'seawall_changes_state{job="slow", instance="c", state="following"}', values: 0x40 }
       - { series: 'seawall_changes_lag_seconds{job="slow", instance="b"}', values: 45x40 }
+      - { series: 'seawall_changes_up_to_date{job="down", instance="a"}', values: 0x40 }
+      - { series: 'seawall_changes_up_to_date{job="slow", instance="b"}', values: 1x10 0x30 }
       - { series: 'seawall_changes_wide_purges_total{job="slow", cause="statement"}', values: 0+1x40 }
       - { series: 'seawall_changes_wide_purges_total{job="slow", cause="bulk"}', values: 0+1x40 }
     alert_rule_test:
@@ -212,12 +214,19 @@ tests:
         alertname: SeawallFeedDown
         exp_alerts:
           - exp_labels: { severity: critical, job: down }
-            exp_annotations: { summary: "No sidecar follows the database, so direct writes show only when entries expire." }
+            exp_annotations: { summary: "No sidecar follows the database, so entries that depend on it are unconfirmed and go to the origin." }
       - eval_time: 10m
         alertname: SeawallFeedLagging
         exp_alerts:
           - exp_labels: { severity: warning, job: slow }
             exp_annotations: { summary: "The change feed is over 30 seconds behind the database." }
+      - eval_time: 15m
+        alertname: SeawallFeedBehind
+      - eval_time: 25m
+        alertname: SeawallFeedBehind
+        exp_alerts:
+          - exp_labels: { severity: warning, job: slow }
+            exp_annotations: { summary: "The change feed keeps falling behind, and entries that depend on it then go to the origin." }
       - eval_time: 35m
         alertname: SeawallFeedPurgesWide
         exp_alerts:

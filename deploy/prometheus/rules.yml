@@ -167,7 +167,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "No sidecar follows the database, so direct writes show only when entries expire."
+          summary: "No sidecar follows the database, so entries that depend on it are unconfirmed and go to the origin."
 
       - alert: SeawallFeedLagging
         expr: |
@@ -176,6 +176,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The change feed is over 30 seconds behind the database."
+
+      - alert: SeawallFeedBehind
+        expr: |
+          min by (job) (avg_over_time(seawall_changes_up_to_date[10m])) < 0.9
+          and max by (job) (seawall_changes_state{state="following"}) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The change feed keeps falling behind, and entries that depend on it then go to the origin."
 
       - alert: SeawallFeedPurgesWide
         expr: sum by (job, cause) (rate(seawall_changes_wide_purges_total{cause=~"statement|unreadable"}[10m])) > 0

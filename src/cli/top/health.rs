@@ -48,7 +48,14 @@ pub(crate) fn parts(figures: &Figures) -> Vec<(&'static str, Vec<String>)> {
     if let Some(state) = ["failing", "following", "standby"].into_iter().find(is) {
         let state = if state == "failing" { "FAILING" } else { state };
         let rows = counted("changes_rows_total", "rows");
-        parts.push(("Feed", vec![state.into(), lag("changes_lag_seconds"), rows]));
+        let mut facts = vec![state.into(), lag("changes_lag_seconds"), rows];
+        if total("changes_up_to_date") == 0.0 {
+            facts.insert(0, "BEHIND".into());
+        }
+        if total("changes_wait_timeouts_total") > 0.0 {
+            facts.push(counted("changes_wait_timeouts_total", "waits timed out"));
+        }
+        parts.push(("Feed", facts));
     }
     if total("scheduled_purges") > 0.0 {
         parts.push(("Purges", vec![counted("scheduled_purges", "scheduled")]));
@@ -69,10 +76,15 @@ mod tests {
             (r#"seawall_changes_rows_total{table="a"}"#, 2.0),
             (r#"seawall_changes_rows_total{table="b"}"#, 3.0),
             ("seawall_changes_lag_seconds", 0.012),
+            ("seawall_changes_up_to_date", 0.0),
+            ("seawall_changes_wait_timeouts_total", 1.0),
         ];
         let series = series.map(|(name, value)| (name.to_owned(), value)).into();
         let parts = parts(&Figures::of(&Snapshot { series, ..Snapshot::default() }, None));
         let (part, facts) = parts.last().unwrap();
-        assert_eq!((*part, facts.join(", ").as_str()), ("Feed", "following, lag 12ms, 5 rows"));
+        assert_eq!(
+            (*part, facts.join(", ").as_str()),
+            ("Feed", "BEHIND, following, lag 12ms, 5 rows, 1 waits timed out")
+        );
     }
 }
