@@ -1,17 +1,18 @@
 """Database changes."""
 
 import random
-import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness import seawall
 from harness.client import Answer, Client
-from harness.lab import LOOPBACK, Lab, free_port, require, wait_for, wait_for_listener
-from harness.origins import FastOrigin
+from harness.databases import KINDS, Database, Session
+from harness.lab import LOOPBACK, Lab, require, wait_for
+from harness.origins import FastOrigin, Origin
 from harness.paced import Timings, paced, percentile
 from harness.process import MIB
 from harness.redis import Redis
@@ -25,60 +26,24 @@ PROBED, BUSY = 5000, 5000
 BULK_ROWS = 1_000_000
 HITS_A_SECOND = 1000
 
-SERVER_OPTIONS = ["--no-defaults", "--user=root", "--skip-name-resolve"]
-MAPPING = """
-[changes]
-mysql = "mysql://root@{address}"
-tables."shop.items" = {{ paths = ["/items/{{id}}"], tags = ["type:{{type_id}}"] }}
-"""
+
+def on_each(lab: Lab, measure: Callable[[Lab, type[Database]], Result]) -> Result:
+    """Measures one kind of database after the other, each with processes of its own."""
+    results = []
+    for kind in KINDS:
+        with Lab(lab.settings) as own:
+            own.processes = lab.processes
+            results.append(measure(own, kind))
+    table = {name: figures for result in results for name, figures in result.table.items()}
+    return Result(table, [target for result in results for target in result.targets])
 
 
-class Database:
-    """A MariaDB with a row-format binlog, and the table `items`."""
-
-    def __init__(self, lab: Lab, rows: int) -> None:
-        self._lab, self._port = lab, free_port()
-        directory = lab.directory("mariadb", in_memory=True)
-        options = [*SERVER_OPTIONS, f"--datadir={directory}/data"]
-        install = ["mariadb-install-db", *options, "--auth-root-authentication-method=normal"]
-        require(lab.spawn(install, directory).wait(120) == 0, "mariadb-install-db failed")
-        options += [f"--bind-address={LOOPBACK}", f"--port={self._port}"]
-        options += [f"--socket={directory}/socket", "--log-bin=binlog", "--binlog-format=ROW"]
-        wait_for_listener(lab.spawn(["mariadbd", *options], directory), self._port)
-        self.mapping = MAPPING.format(address=f"{LOOPBACK}:{self._port}")
-        self.session().run(
-            "SET sql_log_bin = 0; CREATE DATABASE shop; USE shop;"
-            "CREATE TABLE items (id INT PRIMARY KEY, name VARCHAR(50), type_id INT, price INT);"
-            f"INSERT INTO items SELECT seq, CONCAT('item ', seq), seq % 100, 0 FROM seq_1_to_{rows}"
-        )
-
-    def session(self) -> "Session":
-        command = ["mariadb", "--no-defaults", "-uroot", f"-h{LOOPBACK}", f"-P{self._port}", "-BNn"]
-        client = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        self._lab.enter_context(client)
-        self._lab.callback(client.kill)
-        return Session(client)
-
-
-class Session:
-    def __init__(self, client: "subprocess.Popen[str]") -> None:
-        self._client = client
-        self.run("DO 0")
-
-    def run(self, sql: str) -> None:
-        """Returns once the statements have committed."""
-        assert self._client.stdin and self._client.stdout
-        print(f"{sql}; SELECT 'done';", file=self._client.stdin, flush=True)
-        require(self._client.stdout.readline() == "done\n", f"MariaDB refused {sql}")
-
-    def update(self, item: int) -> None:
-        self.run(f"UPDATE shop.items SET price = price + 1 WHERE id = {item}")
-
-
-def following(lab: Lab, database: Database, size: int, routes: str) -> list[Seawall]:
-    fleet = seawall.start_fleet(lab, FastOrigin(lab), Redis(lab), size, database.mapping + routes)
-    state = 'seawall_changes_state{state="following"}'
-    wait_for("a follower", lambda: sum(sidecar.metric(state) for sidecar in fleet), pause=0.05)
+def following(
+    lab: Lab, origin: Origin, database: Database, size: int, routes: str
+) -> list[Seawall]:
+    fleet = seawall.start_fleet(lab, origin, Redis(lab), size, database.mapping + routes)
+    up_to_date = "seawall_changes_up_to_date"
+    wait_for("the feed", lambda: all(sidecar.metric(up_to_date) for sidecar in fleet), pause=0.05)
     time.sleep(1)  # The purge at the feed's start is repeated.
     return fleet
 
@@ -107,38 +72,48 @@ def wait_until_fresh(clients: list[Client], path: str) -> None:
 def commit_to_fresh(lab: Lab) -> Result:
     """One connection commits 500 single-row updates a second. Another updates a row that all three
     sidecars hold in L1, and the clock runs from sending that statement until the last of them has
-    answered with a new fetch. The sidecars share one core; MariaDB, Redis, the origin and the
-    clients share the other. MariaDB's files are in memory.
+    answered with a new fetch. The sidecars share one core; the database, Redis, the origin and the
+    clients share the other. The database's files are in memory.
     """
-    database = Database(lab, PROBED + BUSY)
-    fleet = following(lab, database, SIDECARS, seawall.ITEMS)
+    return on_each(lab, time_commits)
+
+
+def time_commits(lab: Lab, kind: type[Database]) -> Result:
+    database = kind(lab, PROBED + BUSY)
+    fleet = following(lab, FastOrigin(lab), database, SIDECARS, seawall.ITEMS)
     clients = [lab.enter_context(closing(Client(sidecar.port))) for sidecar in fleet]
-    stop = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(write_steadily, database.session(), stop)
-        try:
-            delays = list(time_updates(database.session(), clients, 10 * lab.settings.seconds))
-        finally:
-            stop.set()
-    rate = writing.result()
-    require(rate >= 0.95 * ROWS_A_SECOND, f"changed only {rate:.0f} rows a second")
+    with steady_commits(database.session()):
+        delays = list(time_updates(database.session(), clients, 10 * lab.settings.seconds))
     figures = {
         "Updates timed": len(delays),
         "p50 ms": percentile(delays, 50),
         "p99 ms": percentile(delays, 99),
         "Slowest ms": max(delays),
     }
-    target = at_most("From commit to fresh at p99", figures["p99 ms"], 100, " ms")
-    return Result({f"{SIDECARS} sidecars": figures}, [target])
+    name = kind.__name__
+    target = at_most(f"From commit to fresh at p99 on {name}", figures["p99 ms"], 10, " ms")
+    return Result({name: figures}, [target])
 
 
-def write_steadily(session: Session, stop: threading.Event) -> float:
-    """Returns the rate that it reached."""
-    start, written = time.perf_counter(), 0
-    while not stop.wait(start + written / ROWS_A_SECOND - time.perf_counter()):
-        session.update(PROBED + 1 + written % BUSY)
-        written += 1
-    return written / (time.perf_counter() - start)
+@contextmanager
+def steady_commits(session: Session) -> Iterator[None]:
+    stop = threading.Event()
+
+    def write() -> float:
+        start, written = time.perf_counter(), 0
+        while not stop.wait(start + written / ROWS_A_SECOND - time.perf_counter()):
+            session.update(PROBED + 1 + written % BUSY)
+            written += 1
+        return written / (time.perf_counter() - start)
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        try:
+            yield
+        finally:
+            stop.set()
+    rate = writing.result()
+    require(rate >= 0.95 * ROWS_A_SECOND, f"changed only {rate:.0f} rows a second")
 
 
 def time_updates(session: Session, clients: list[Client], seconds: int) -> Iterator[float]:
@@ -154,15 +129,86 @@ def time_updates(session: Session, clients: list[Client], seconds: int) -> Itera
         yield (time.perf_counter() - sent) * 1000
 
 
+@row("feed-wait", "What the wait for the feed adds to a write")
+def feed_wait(lab: Lab) -> Result:
+    """The origin commits one row for each POST, and one client sends those to each of three
+    sidecars in turn: first to a fleet without `[changes]`, then to one with it. Another connection
+    commits 500 updates a second meanwhile. Cores and files are as in `commit-to-fresh`.
+    """
+    return on_each(lab, time_waits)
+
+
+class WritingOrigin(Origin):
+    """Updates a row for each POST. It takes one at a time."""
+
+    def __init__(self, lab: Lab, session: Session) -> None:
+        super().__init__()
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+
+            def do_POST(self) -> None:
+                session.update(random.randint(1, PROBED))
+                self.send_response_only(204)
+                self.end_headers()
+
+        server = lab.enter_context(ThreadingHTTPServer((LOOPBACK, self.port), Handler))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        lab.callback(server.shutdown)
+
+
+def time_waits(lab: Lab, kind: type[Database]) -> Result:
+    database = kind(lab, PROBED + BUSY)
+    origin = WritingOrigin(lab, database.session())
+
+    def time_writes(fleet: list[Seawall]) -> Figures:
+        clients = [lab.enter_context(closing(Client(sidecar.port))) for sidecar in fleet]
+        times: list[float] = []
+        end, pauses = time.monotonic() + 3 * lab.settings.seconds, random.Random(1)
+        with steady_commits(database.session()):
+            while time.monotonic() < end:
+                time.sleep(pauses.uniform(0, 0.01))
+                sent = time.perf_counter()
+                answer = clients[len(times) % len(clients)].send("POST", "/visits", b"")
+                times.append((time.perf_counter() - sent) * 1000)
+                require(answer.status == 204, f"a write gave {answer.status}")
+        p50, p99 = percentile(times, 50), percentile(times, 99)
+        return {"Writes": len(times), "p50 ms": p50, "p99 ms": p99}
+
+    plain = seawall.start_fleet(lab, origin, Redis(lab), SIDECARS, seawall.ITEMS)
+    before = time_writes(plain)
+    for sidecar in plain:
+        sidecar.process.kill()
+    fleet = following(lab, origin, database, SIDECARS, seawall.ITEMS)
+    after = time_writes(fleet)
+    waits, timeouts = (
+        int(sum(sidecar.metric(f"seawall_changes_wait_{series}") for sidecar in fleet))
+        for series in ("seconds_count", "timeouts_total")
+    )
+    require(waits == after["Writes"], "not every write waited for the feed")
+    name, added = kind.__name__, after["p50 ms"] - before["p50 ms"]
+    return Result(
+        {f"{name}, no feed": before, f"{name}, with the feed": after},
+        [
+            at_most(f"Added at the median on {name}", added, 5, " ms"),
+            none(f"Waits that timed out on {name}", timeouts),
+        ],
+    )
+
+
 @row("bulk-update", "One UPDATE of a million rows")
 def bulk_update(lab: Lab) -> Result:
     """The table has a path and a tag, and the tag's 100 values keep the follower reading every
     row. From the commit until the purge, it also gets 1,000 requests a second for an entry that
     the table doesn't name. Added memory is the peak resident size less that before the update.
     """
-    rows = lab.settings.sized(BULK_ROWS)
-    database = Database(lab, rows)
-    [sidecar] = following(lab, database, 1, seawall.ITEMS + seawall.route("/shops/{id}"))
+    return on_each(lab, time_bulk_update)
+
+
+def time_bulk_update(lab: Lab, kind: type[Database]) -> Result:
+    rows, name = lab.settings.sized(BULK_ROWS), kind.__name__
+    database, routes = kind(lab, rows), seawall.ITEMS + seawall.route("/shops/{id}")
+    [sidecar] = following(lab, FastOrigin(lab), database, 1, routes)
     clients = [lab.enter_context(closing(Client(sidecar.port)))]
     hold(clients, "/items/1")
     hold(clients, "/shops/1")
@@ -175,9 +221,11 @@ def bulk_update(lab: Lab) -> Result:
     resident = sidecar.process.resident_bytes()
     database.session().run("UPDATE shop.items SET price = price + 1")
     with paced([sidecar.port], HITS_A_SECOND, hit) as during:
-        wait_until_fresh(clients, "/items/1")
+        read = "seawall_changes_rows_total"
+        wait_for("the purge", lambda: sidecar.metric(read), seconds=120, pause=0.05)
+    require(not is_from_l1(clients[0], "/items/1"), "the updated row was not purged")
     added = (sidecar.process.peak_resident_bytes() - resident) / MIB
-    require(sidecar.metric("seawall_changes_rows_total") == rows, "not every row was read")
+    require(sidecar.metric(read) == rows, "not every row was read")
 
     def figures(timings: Timings) -> Figures:
         return {
@@ -189,9 +237,9 @@ def bulk_update(lab: Lab) -> Result:
 
     misses = sidecar.outcomes("/shops/{id}")["miss"] - 1
     return Result(
-        {"Before": figures(usual), "From commit to purge": figures(during)},
+        {f"{name}, before": figures(usual), f"{name}, from commit to purge": figures(during)},
         [
-            at_most("Memory added", added, 100, " MiB"),
-            none("Other requests that failed or missed", len(during.failures) + misses),
+            at_most(f"Memory added on {name}", added, 100, " MiB"),
+            none(f"Other requests that failed or missed on {name}", len(during.failures) + misses),
         ],
     )
