@@ -35,6 +35,7 @@ async fn accepts(source: &str, toml: &str) {
     for variable in Regex::new(r"\$\{(\w+)\}").unwrap().captures_iter(toml) {
         let value = match &variable[1] {
             "REDIS_URL" => "redis://127.0.0.1:6379",
+            "DATABASE_URL" => "postgres://seawall@127.0.0.1:5432/shop",
             "MYSQL_URL" => "mysql://seawall@127.0.0.1:3306",
             "ORIGIN_URL" => "http://127.0.0.1:3000",
             _ => "a-value-from-the-environment",

@@ -5,16 +5,15 @@ use std::time::Instant;
 use super::shop::{self, *};
 use crate::support::{database::Kind, *};
 
-const UPDATE: &str = "UPDATE items SET stock = stock + 1 WHERE id = 1";
 const POSITION: &str = r#"seawall_changes_wide_purges_total{cause="position"}"#;
 
-#[tokio::test]
-async fn the_feed_follows_the_server_that_is_behind_its_address() {
-    // Both have server_id 1, as a restored copy has.
-    let (old, new) = tokio::join!(shop::database(), shop::database());
+on_each_database!(the_feed_follows_the_server_that_is_behind_its_address);
+
+async fn the_feed_follows_the_server_that_is_behind_its_address(kind: Kind) {
+    // Both have the same server_id or system identifier, as a restored copy has.
+    let (old, new) = tokio::join!(shop::database(kind), shop::database(kind));
     let address = Relay::start(old.addr()).await;
-    let fleet =
-        Fleet::plan(&toml(&Kind::Mysql.url_at(address.addr()), "")).processes().start(1).await;
+    let fleet = Fleet::plan(&toml(&kind.url_at(address.addr()), "")).processes().start(1).await;
     follower(&fleet).await;
     assert_eq!(purged(&old, &fleet, &PAGES, UPDATE).await, ITEM_1);
 
@@ -30,7 +29,7 @@ async fn the_feed_follows_the_server_that_is_behind_its_address() {
     let cached = Cached::on(&fleet[0], &PAGES).await;
     address.send_new_connections_to(&[new.addr()]);
     let moved = Instant::now();
-    new.sql(&format!("USE shop; {UPDATE}")).await;
+    new.sql(UPDATE).await;
     fleet[0].metric_is(POSITION, 6.0).await;
     assert!(moved.elapsed() < secs(10), "noticed after {:?}", moved.elapsed());
     fleet[0].process().logged("another server is behind the address").await;

@@ -1,145 +1,106 @@
-//! Nothing is missed when a follower, the database or its binlog goes away.
+//! Nothing is missed when a follower, the database or Redis goes away.
 
-use super::shop::{self, *};
+use super::{
+    rows::each_kind_of_change_purges_its_row,
+    shop::{self, *},
+};
 use crate::support::{
-    database::{Database, Kind, is_mysql},
+    database::Kind,
+    redis::{Cluster, Sentinels, Setup},
     *,
 };
 
-const UPDATE: &str = "UPDATE shop.items SET stock = stock + 1 WHERE id = 1";
+on_each_database!(
+    what_changed_while_nobody_followed_is_purged,
+    a_rolling_restart_keeps_the_cache_and_misses_no_change,
+);
 
-#[tokio::test]
-async fn the_feed_misses_nothing_through_outages() {
-    let mut database = shop::database().await;
-    another_sidecar_makes_up_for_a_follower_that_died_before_it_published(&database).await;
-
+/// MySQL resumes from the checkpoint. PostgreSQL has a new slot, and so purges every table.
+async fn what_changed_while_nobody_followed_is_purged(kind: Kind) {
+    let mut database = shop::database(kind).await;
     let line = Relay::start(database.addr()).await;
-    let fleet = Fleet::start(1, &toml(&Kind::Mysql.url_at(line.addr()), "")).await;
-    follower(&fleet).await;
+    let mut fleet = Fleet::start(2, &toml(&kind.url_at(line.addr()), "")).await;
+    let expected = if kind == Kind::Mysql { &ITEM_1 } else { FOLLOWED };
+    let first = follower(&fleet).await;
+    eventually("there is a checkpoint", async || checkpoint(&fleet).await.is_some()).await;
 
-    let rotated = format!("FLUSH BINARY LOGS; {UPDATE}; FLUSH BINARY LOGS");
-    assert_eq!(purged(&database, &fleet, &PAGES, &rotated).await, ITEM_1);
+    let cached = Cached::on(&fleet[1 - first], &PAGES).await;
+    fleet.sidecars.remove(first).kill();
+    database.sql(UPDATE).await;
+    settle(&database, &fleet).await;
+    assert_eq!(cached.purged(&fleet[0]).await, expected);
 
-    let cached = away(&database, &fleet, &line).await;
-    database.sql(&rotated).await;
-    assert_eq!(back(&database, &fleet, &line, cached).await, ITEM_1);
-
-    // The server goes down under the follower, once in good order and once with a crash.
-    saved(&database, &fleet).await;
+    // Seawall doesn't hold up an orderly shutdown.
+    tokio::time::sleep(millis(500)).await;
     let cached = Cached::on(&fleet[0], &PAGES).await;
     database.shut_down().await;
-    fleet[0].metric_is(FAILING, 1.0).await;
-    fleet[0].get("/shops/1").await.outcome(L1Hit);
     line.cut();
+    fleet[0].metric_is(UP_TO_DATE, 0.0).await;
+    fleet[0].get("/about").await.outcome(L1Hit);
     database.restart(&[]).await;
     database.sql(UPDATE).await;
-    database.restart(&[]).await;
-    assert!(fleet.metric("seawall_changes_lag_seconds").await > 0.0);
-    assert_eq!(back(&database, &fleet, &line, cached).await, ITEM_1);
-
-    // Today's columns say nothing of the row from before the change.
-    let cached = away(&database, &fleet, &line).await;
-    database.sql(&format!("{UPDATE}; ALTER TABLE shop.items ADD aisle INT DEFAULT 7 FIRST")).await;
-    assert_eq!(back(&database, &fleet, &line, cached).await, ITEMS);
-
-    // Nor do today's keys name the parent whose delete cascaded.
-    let key = "CREATE TABLE aisles (id INT PRIMARY KEY); INSERT INTO aisles VALUES (7);
-        ALTER TABLE items ADD FOREIGN KEY (aisle) REFERENCES aisles (id) ON DELETE SET NULL";
-    assert_eq!(purged(&database, &fleet, &PAGES, key).await, ITEMS);
-    let cached = away(&database, &fleet, &line).await;
-    database.sql("USE shop; DELETE FROM aisles; RENAME TABLE aisles TO lanes").await;
-    assert_eq!(back(&database, &fleet, &line, cached).await, ITEMS);
-    assert_eq!(fleet.metric(&wide("position")).await, 3.0);
-
-    a_lost_place_purges_every_table(&mut database, &fleet, &line).await;
-}
-
-async fn another_sidecar_makes_up_for_a_follower_that_died_before_it_published(
-    database: &Database,
-) {
-    let fleet = Fleet::plan(&toml(&database.url(), "")).relayed().start(2).await;
-    let first = follower(&fleet).await;
-    let heir = &fleet[1 - first];
-    saved(database, &fleet).await;
-    let cached = Cached::on(heir, &PAGES).await;
-
-    // Its log calls hang, while those that save its place would pass.
-    fleet.relay(first).stall_requests(":v2:log");
-    database.sql(UPDATE).await;
-    fleet[first].metric_is(r#"seawall_changes_rows_total{table="shop.items"}"#, 1.0).await;
-    tokio::time::sleep(millis(300)).await;
-    fleet[first].kill();
-    fleet.relay(first).cut();
-    database.sql("UPDATE shop.shops SET name = 'meanwhile' WHERE id = 2").await;
-
-    heir.metric_is(r#"seawall_changes_rows_total{table="shop.shops"}"#, 1.0).await;
-    let expected = ["/shops", "/shops/2", "/types/2/shops", "/items/1", "/items/1/stock"];
-    assert_eq!(cached.purged(heir).await, expected);
-}
-
-async fn a_lost_place_purges_every_table(database: &mut Database, fleet: &Fleet, line: &Relay) {
-    let cached = away(database, fleet, line).await;
-    database.sql(&format!("{UPDATE}; FLUSH BINARY LOGS")).await;
-    let client = database.client();
-    eventually("the old files are gone", async || {
-        client("PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 HOUR; SHOW BINARY LOGS").lines().count()
-            == 1
-    })
-    .await;
-    assert_eq!(back(database, fleet, line, cached).await, FOLLOWED);
-
-    // The second reset makes a file of the same name, with the same offsets.
-    let reset = if is_mysql() { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" };
-    for marks in [1, 9] {
-        let cached = away(database, fleet, line).await;
-        tokio::time::sleep(secs(1)).await;
-        database
-            .sql(&format!("{reset}; {}", "INSERT INTO shop.marks VALUES ();".repeat(marks)))
-            .await;
-        assert_eq!(back(database, fleet, line, cached).await, FOLLOWED);
-    }
-
-    let cached = away(database, fleet, line).await;
-    database.restart(&["--server-id=2", "--max-allowed-packet=128M"]).await;
-    assert_eq!(back(database, fleet, line, cached).await, FOLLOWED);
-
-    // An event that is too large to take mustn't stop the feed for good.
-    let cached = away(database, fleet, line).await;
-    let large = "USE shop; CREATE TABLE large (data LONGBLOB) ENGINE = MyISAM;
-        INSERT INTO large VALUES (REPEAT('x', 65 << 20))";
-    database.sql(large).await;
-    assert_eq!(back(database, fleet, line, cached).await, FOLLOWED);
-    assert_eq!(fleet.metric(&wide("position")).await, 6.0 * 3.0);
-    assert_eq!(purged(database, fleet, &PAGES, UPDATE).await, ITEM_1);
-}
-
-/// Waits until the bookmark is at the binlog's end.
-async fn saved(database: &Database, fleet: &Fleet) {
-    let client = database.client();
-    eventually("the bookmark is at the end", async || {
-        let Some(key) = fleet.redis().keys(&format!("*:changes:{}", "?".repeat(16))).await.pop()
-        else {
-            return false;
-        };
-        let place: String = fleet.redis().query(&["GET", &key]).await;
-        let place: serde_json::Value = serde_json::from_str(&place).unwrap();
-        let end = format!("{}\t{}", place["file"].as_str().unwrap(), place["offset"]);
-        client("SHOW BINARY LOGS").lines().last().unwrap().starts_with(&end)
-    })
-    .await;
-}
-
-async fn away(database: &Database, fleet: &Fleet, line: &Relay) -> Cached {
-    saved(database, fleet).await;
-    line.cut();
-    fleet[0].metric_is(FAILING, 1.0).await;
-    Cached::on(&fleet[0], &PAGES).await
-}
-
-/// What was purged once the follower has caught up.
-async fn back(database: &Database, fleet: &Fleet, line: &Relay, cached: Cached) -> Vec<String> {
     line.restore();
-    follower(fleet).await;
-    saved(database, fleet).await;
-    cached.purged(&fleet[0]).await
+    settle(&database, &fleet).await;
+    assert_eq!(cached.purged(&fleet[0]).await, expected);
+    assert_eq!(purged(&database, &fleet, &PAGES, UPDATE).await, ITEM_1);
+}
+
+async fn a_rolling_restart_keeps_the_cache_and_misses_no_change(kind: Kind) {
+    let database = shop::database(kind).await;
+    let rows: Vec<_> = (3..=200).map(|id| format!("({id}, 0)")).collect();
+    database.sql(&format!("INSERT INTO shop.items VALUES {}", rows.join(","))).await;
+    let toml = toml(&database.url(), "changes.invalidate_again = '500ms'");
+    let mut fleet = Fleet::plan(&toml).processes().start(3).await;
+    follower(&fleet).await;
+    tokio::time::sleep(millis(800)).await;
+    let pages: Vec<_> = (1..=200).map(|id| format!("/items/{id}")).collect();
+    let cached = Cached::on(&fleet[0], &Vec::from_iter(pages.iter().map(String::as_str))).await;
+
+    // Each restart is of the follower, which is the worst order. A row changes before, during and
+    // after each hand-over.
+    let mut changed = 1..;
+    let mut change = async || {
+        let id = changed.next().unwrap();
+        database.sql(&format!("UPDATE shop.items SET stock = 1 WHERE id = {id}")).await;
+    };
+    for _ in 0..3 {
+        let leaving = follower(&fleet).await;
+        change().await;
+        tokio::join!(fleet[leaving].drain(), async {
+            tokio::time::sleep(millis(400)).await;
+            change().await;
+        });
+        change().await;
+        fleet.restart(leaving).await;
+    }
+    settle(&database, &fleet).await;
+    let purged = cached.purged(&fleet[0]).await;
+    assert!(pages[..9].iter().all(|page| purged.contains(page)), "{purged:?}");
+    assert!(purged.len() <= pages.len() / 20, "{} of {} were lost", purged.len(), pages.len());
+}
+
+#[tokio::test]
+async fn the_feed_works_on_sentinel_and_goes_on_after_a_failover() {
+    let (setup, kind) = (Setup::redis(), Kind::Postgres);
+    let (database, group) = tokio::join!(shop::database(kind), Sentinels::start(&setup, ""));
+    let fleet = Fleet::plan(&toml(&database.url(), "")).redis_url(group.url()).start(2).await;
+    follower(&fleet).await;
+    each_kind_of_change_purges_its_row(&database, &fleet).await;
+
+    group.fail_over().await;
+    eventually("a row again purges only its own pages", async || {
+        let synced = fleet[0].admin.post("/v1/changes/sync", "").await;
+        synced.json()["status"] == "applied"
+            && purged(&database, &fleet, &PAGES, UPDATE).await == ITEM_1
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_feed_works_on_a_cluster() {
+    let (setup, kind) = (Setup::redis(), Kind::Postgres);
+    let (database, cluster) = tokio::join!(shop::database(kind), Cluster::start(&setup));
+    let fleet = Fleet::plan(&toml(&database.url(), "")).redis_url(cluster.url()).start(2).await;
+    follower(&fleet).await;
+    each_kind_of_change_purges_its_row(&database, &fleet).await;
 }

@@ -4,13 +4,15 @@ use std::time::Instant;
 
 use super::shop::{self, *};
 use crate::support::{
-    database::{Database, is_mysql},
+    database::{Database, Kind, is_mysql},
     *,
 };
 
-#[tokio::test]
-async fn committed_rows_purge_exactly_what_they_name() {
-    let database = shop::database().await;
+on_each_database!(committed_rows_purge_exactly_what_they_name);
+
+async fn committed_rows_purge_exactly_what_they_name(kind: Kind) {
+    let database = shop::unprepared(kind, two_phase_commits(kind)).await;
+    database.sql(access(kind)).await;
     let fleet = Fleet::start(3, &toml(&database.url(), "")).await;
     follower(&fleet).await;
     assert_eq!(fleet.metric(FOLLOWING).await, 1.0);
@@ -29,7 +31,11 @@ async fn committed_rows_purge_exactly_what_they_name() {
     the_feed_follows_a_reload(&database).await;
 }
 
-async fn each_kind_of_change_purges_its_row(database: &Database, fleet: &Fleet) {
+fn two_phase_commits(kind: Kind) -> &'static [&'static str] {
+    if kind == Kind::Postgres { &["--max_prepared_transactions=1"] } else { &[] }
+}
+
+pub(super) async fn each_kind_of_change_purges_its_row(database: &Database, fleet: &Fleet) {
     let purged = async |sql| purged(database, fleet, &PAGES, sql).await;
     assert_eq!(
         purged("UPDATE shops SET name = 'new' WHERE id = 1").await,
@@ -54,12 +60,26 @@ async fn only_a_commit_purges(database: &Database, fleet: &Fleet) {
     let partly = format!("BEGIN; {item}; SAVEPOINT a; {shop}; ROLLBACK TO a; COMMIT");
     assert_eq!(purged(&partly).await, ITEM_1);
 
-    let prepared = format!("XA START 'a'; {item}; XA END 'a'; XA PREPARE 'a'");
-    assert_eq!(purged(&prepared).await, NOTHING);
-    assert_eq!(purged("XA COMMIT 'a'").await, ITEM_1);
-    assert_eq!(purged(&format!("{prepared}; XA ROLLBACK 'a'")).await, NOTHING);
-    let at_once = format!("XA START 'b'; {item}; XA END 'b'; XA COMMIT 'b' ONE PHASE");
-    assert_eq!(purged(&at_once).await, ITEM_1);
+    let (prepared, commit, roll_back) = match database.kind {
+        Kind::Mysql => (
+            format!("XA START 'a'; {item}; XA END 'a'; XA PREPARE 'a'"),
+            "XA COMMIT 'a'",
+            "XA ROLLBACK 'a'",
+        ),
+        Kind::Postgres => (
+            format!("BEGIN; {item}; PREPARE TRANSACTION 'a'"),
+            "COMMIT PREPARED 'a'",
+            "ROLLBACK PREPARED 'a'",
+        ),
+    };
+    for (ending, pages) in [(commit, &ITEM_1[..]), (roll_back, &NOTHING)] {
+        assert_eq!(purged(&prepared).await, NOTHING);
+        assert_eq!(purged(ending).await, pages);
+    }
+    if database.kind == Kind::Mysql {
+        let at_once = format!("XA START 'b'; {item}; XA END 'b'; XA COMMIT 'b' ONE PHASE");
+        assert_eq!(purged(&at_once).await, ITEM_1);
+    }
 }
 
 async fn an_update_typed_into_the_client_is_seen_everywhere(database: &Database, fleet: &Fleet) {
@@ -107,47 +127,85 @@ async fn an_inserted_id_is_served_though_the_probes_are_spent(database: &Databas
     }
 }
 
-async fn values_are_spelt_as_in_a_url(database: &Database) {
-    const UUID: &str = "0e984725-c51c-1bf4-9960-e1c80e27ab00";
-    let bytes = "UNHEX('0E984725C51C1BF49960E1C80E27AB00')";
-    let quoted = format!("'{UUID}'");
+const UUID: &str = "0e984725-c51c-1bf4-9960-e1c80e27ab00";
+const QUOTED_UUID: &str = "'0e984725-c51c-1bf4-9960-e1c80e27ab00'";
+
+/// A column's type, a value in SQL, and that value in a URL.
+fn spellings(kind: Kind) -> Vec<(&'static str, &'static str, &'static str)> {
     let mut columns = vec![
-        ("BIGINT UNSIGNED", "18446744073709551615", "18446744073709551615"),
         ("BIGINT", "-9223372036854775808", "-9223372036854775808"),
         ("BIGINT", "9007199254740993", "9007199254740993"),
-        ("INT UNSIGNED", "4294967295", "4294967295"),
-        ("MEDIUMINT", "-2", "-2"),
-        ("MEDIUMINT UNSIGNED", "16777215", "16777215"),
-        ("SMALLINT(5) ZEROFILL", "7", "00007"),
-        ("TINYINT UNSIGNED", "200", "200"),
         ("BOOLEAN", "TRUE", "true"),
+        ("BOOLEAN", "FALSE", "0"),
         ("DECIMAL(8,2)", "19.5", "19.5"),
         ("DECIMAL(20,0)", "100", "100"),
         ("VARCHAR(300)", "'Café ☕ a/b?c#d%'", "Caf%C3%A9%20%E2%98%95%20a%2Fb%3Fc%23d%25"),
-        ("CHAR(10) CHARACTER SET latin1", "'abc'", "abc"),
         ("TEXT", "'long'", "long"),
-        ("CHAR(36)", &quoted, UUID),
-        ("BINARY(16)", bytes, UUID),
-        ("BINARY(16)", bytes, "0e984725c51c1bf49960e1c80e27ab00"),
-        ("BINARY(16)", "UNHEX('1BF4C51C0E9847259960E1C80E27AB00')", UUID),
-        ("ENUM('a,b', 'it''s')", "2", "it's"),
+        ("CHAR(10)", "'abc'", "abc"),
+        ("CHAR(36)", QUOTED_UUID, UUID),
         ("DATE", "'2031-02-03'", "2031-02-03"),
-        ("YEAR", "2031", "2031"),
         ("INT", "NULL", "null"),
     ];
-    if !is_mysql() {
-        columns.push(("UUID", &quoted, UUID));
-        let random = "0e984725-c51c-4bf4-9960-e1c80e27ab00";
-        columns.push(("UUID", "'0e984725-c51c-4bf4-9960-e1c80e27ab00'", random));
+    let bytes = "UNHEX('0E984725C51C1BF49960E1C80E27AB00')";
+    match kind {
+        Kind::Mysql => columns.extend([
+            ("BIGINT UNSIGNED", "18446744073709551615", "18446744073709551615"),
+            ("INT UNSIGNED", "4294967295", "4294967295"),
+            ("MEDIUMINT", "-2", "-2"),
+            ("MEDIUMINT UNSIGNED", "16777215", "16777215"),
+            ("SMALLINT(5) ZEROFILL", "7", "00007"),
+            ("TINYINT UNSIGNED", "200", "200"),
+            ("CHAR(10) CHARACTER SET latin1", "'abc'", "abc"),
+            ("BINARY(16)", bytes, UUID),
+            ("BINARY(16)", bytes, "0e984725c51c1bf49960e1c80e27ab00"),
+            ("BINARY(16)", "UNHEX('1BF4C51C0E9847259960E1C80E27AB00')", UUID),
+            ("ENUM('a,b', 'it''s')", "2", "it's"),
+            ("YEAR", "2031", "2031"),
+        ]),
+        Kind::Postgres => columns.extend([
+            ("BYTEA", r"'\x00ff'", "00ff"),
+            ("mood", "'it''s'", "it's"),
+            ("price", "7.50", "7.5"),
+            ("citext", "'Ann'", "ann"),
+        ]),
     }
+    if kind == Kind::Postgres || !is_mysql() {
+        columns.extend([
+            ("UUID", QUOTED_UUID, UUID),
+            ("UUID", "'0e984725-c51c-4bf4-9960-e1c80e27ab00'", "0e984725c51c4bf49960e1c80e27ab00"),
+        ]);
+    }
+    columns
+}
+
+async fn values_are_spelt_as_in_a_url(database: &Database) {
+    let columns = spellings(database.kind);
     let list = |item: &dyn Fn(usize, &str, &str, &str) -> String| -> Vec<_> {
         columns.iter().enumerate().map(|(n, (kind, sql, url))| item(n, kind, sql, url)).collect()
     };
-    // Columns that no template names must not get in the way.
-    let others = "j JSON, g POINT, t TIMESTAMP(3), d DATETIME, h TIME(2), f FLOAT, b BIT(9), \
-        s SET('a'), v INT AS (1 + 1) VIRTUAL";
     let kinds = list(&|n, kind, _, _| format!("C{n} {kind}")).join(", ");
-    database.sql(&format!("CREATE TABLE shop.kinds ({others}, {kinds})")).await;
+    // Columns that no template names must not get in the way, nor must the role's settings.
+    let (table, others) = match database.kind {
+        Kind::Mysql => (
+            format!(
+                "CREATE TABLE shop.kinds (j JSON, g POINT, t TIMESTAMP(3), d DATETIME, h TIME(2),
+                    f FLOAT, b BIT(9), s SET('a'), v INT AS (1 + 1) VIRTUAL, {kinds})"
+            ),
+            "NOW(), NOW(), '-1:2:3', 1.5, 300, 'a', DEFAULT",
+        ),
+        Kind::Postgres => (
+            format!(
+                "ALTER ROLE seawall SET DateStyle = German; ALTER ROLE seawall SET bytea_output = escape;
+                ALTER ROLE seawall SET default_transaction_read_only = on;
+                CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('a,b', 'it''s');
+                CREATE DOMAIN amount AS NUMERIC; CREATE DOMAIN price AS amount;
+                CREATE TABLE kinds (j JSONB, g POINT, t TIMESTAMPTZ, f FLOAT, a INT[], {kinds});
+                ALTER TABLE kinds REPLICA IDENTITY FULL; ALTER PUBLICATION seawall ADD TABLE kinds"
+            ),
+            "NOW(), 1.5, ARRAY[1]",
+        ),
+    };
+    database.sql(&table).await;
 
     let paths = list(&|n, _, _, _| format!("/{n}/{{c{n}}}"));
     let mapping = format!("changes.tables.'shop.kinds'.paths = {paths:?}");
@@ -158,8 +216,7 @@ async fn values_are_spelt_as_in_a_url(database: &Database) {
     let spared = list(&|n, _, _, _| format!("/{n}/other"));
     let pages: Vec<_> = named.iter().chain(&spared).map(String::as_str).collect();
     let insert = format!(
-        r#"INSERT INTO kinds VALUES ('{{"a": [1]}}', POINT(1, 2), NOW(), NOW(), '-1:2:3', 1.5, 300,
-        'a', DEFAULT, {})"#,
+        r#"INSERT INTO kinds VALUES ('{{"a": [1]}}', POINT(1, 2), {others}, {})"#,
         list(&|_, _, sql, _| sql.into()).join(", ")
     );
     assert_eq!(purged(database, &fleet, &pages, &insert).await, named);

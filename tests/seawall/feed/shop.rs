@@ -8,20 +8,31 @@ use crate::support::{
 pub const FOLLOWING: &str = r#"seawall_changes_state{state="following"}"#;
 pub const FAILING: &str = r#"seawall_changes_state{state="failing"}"#;
 pub const STANDBY: &str = r#"seawall_changes_state{state="standby"}"#;
+pub const UP_TO_DATE: &str = "seawall_changes_up_to_date";
+pub const ORIGIN: &str = "origin.url = 'http://127.0.0.1:3000'";
 const MARKS: &str = r#"seawall_changes_rows_total{table="shop.marks"}"#;
 
 pub const TABLES: &str = "
-    CREATE DATABASE shop CHARACTER SET utf8mb4; USE shop;
-    CREATE TABLE marks (id INT AUTO_INCREMENT PRIMARY KEY);
+    CREATE TABLE marks (id SERIAL PRIMARY KEY);
     CREATE TABLE shops (id INT PRIMARY KEY, name VARCHAR(50), type_id INT);
     INSERT INTO shops VALUES (1, 'one', 1), (2, 'two', 2), (3, 'three', 3);
     CREATE TABLE items (id INT PRIMARY KEY, stock INT);
     INSERT INTO items VALUES (1, 0), (2, 0);
     CREATE TABLE unwatched (id INT PRIMARY KEY);";
 
-pub const GRANTS: &str = "
-    GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO seawall@'127.0.0.1';
-    GRANT SELECT ON shop.* TO seawall@'127.0.0.1';";
+/// What lets the user `seawall` follow the tables.
+pub fn access(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Mysql => {
+            "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO seawall@'127.0.0.1';
+            GRANT SELECT ON shop.* TO seawall@'127.0.0.1';"
+        }
+        Kind::Postgres => {
+            "ALTER ROLE seawall REPLICATION; ALTER TABLE shops REPLICA IDENTITY FULL;
+            CREATE PUBLICATION seawall FOR TABLE marks, shops, items, unwatched;"
+        }
+    }
+}
 
 const MAPPING: &str = r#"
     [changes]
@@ -34,6 +45,11 @@ const MAPPING: &str = r#"
     path = "/types/{type}/shops"
     ttl = "1h"
     tags = ["type:{type}"]
+
+    # A write here purges nothing by itself, and only waits for the feed.
+    [[routes]]
+    path = "/visits"
+    on_write = "none"
 
     [[routes]]
     path = "/{*rest}"
@@ -58,15 +74,60 @@ pub const ITEM_1: [&str; 2] = ["/items/1", "/items/1/stock"];
 pub const ITEMS: [&str; 3] = ["/items/1", "/items/1/stock", "/items/2"];
 pub const NOTHING: [&str; 0] = [];
 
-pub async fn database() -> Database {
-    let database = Database::start(Kind::Mysql, &[]).await;
-    database.sql(&[TABLES, GRANTS].concat()).await;
+pub const UPDATE: &str = "UPDATE shop.items SET stock = stock + 1 WHERE id = 1";
+
+/// Makes a test of each story for each kind of database.
+macro_rules! on_each_database {
+    ($($story:ident),+ $(,)?) => {$(
+        mod $story {
+            use crate::support::database::Kind;
+
+            #[tokio::test]
+            async fn mysql() {
+                super::$story(Kind::Mysql).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$story(Kind::Postgres).await;
+            }
+        }
+    )+};
+}
+pub(crate) use on_each_database;
+
+pub async fn database(kind: Kind) -> Database {
+    let database = unprepared(kind, &[]).await;
+    database.sql(access(kind)).await;
+    database
+}
+
+/// It has the tables, in the database or schema `shop`.
+pub async fn unprepared(kind: Kind, options: &[&str]) -> Database {
+    let database = Database::start(kind, options).await;
+    let shop = match kind {
+        Kind::Mysql => "CREATE DATABASE shop CHARACTER SET utf8mb4; USE shop",
+        Kind::Postgres => {
+            "CREATE SCHEMA shop; ALTER ROLE postgres SET search_path = shop; SET search_path = shop"
+        }
+    };
+    database.sql(&format!("{shop}; {TABLES}")).await;
     database
 }
 
 /// `more` is laid over the usual mapping.
 pub fn toml(url: &str, more: &str) -> String {
-    merge(&[MAPPING, &format!("changes.mysql = {url:?}"), more])
+    let key = if url.starts_with("mysql") { "mysql" } else { "postgres" };
+    merge(&[MAPPING, &format!("changes.{key} = {url:?}"), more])
+}
+
+/// Runs `seawall check`, which must never show the password.
+pub async fn check(toml: &str, options: &[&str]) -> Ran {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, merge(&[ORIGIN, toml])).unwrap();
+    let ran = run(binary().args(["check", "--config"]).arg(file.path()).args(options)).await;
+    ran.never_says("s3cret");
+    ran
 }
 
 pub fn wide(cause: &str) -> String {
@@ -84,6 +145,7 @@ pub async fn follower(fleet: &Fleet) -> usize {
     })
     .await;
     let index = found.unwrap();
+    super::sync::up_to_date(fleet).await;
     // A sidecar's changes reach the others in order.
     fleet[index].purge(json!({ "tags": ["barrier"] })).await.status(200);
     index
@@ -92,10 +154,26 @@ pub async fn follower(fleet: &Fleet) -> usize {
 /// Waits until the fleet has applied all that was committed so far.
 pub async fn settle(database: &Database, fleet: &Fleet) {
     let follower = &fleet[follower(fleet).await];
+    if database.kind == Kind::Postgres {
+        return sync(follower).await;
+    }
+    // On MySQL a sync would purge again what the test has fetched since its last write.
     let marks = follower.metric(MARKS).await;
     database.sql("INSERT INTO shop.marks VALUES ()").await;
     follower.metric_reaches(MARKS, marks + 1.0).await;
     follower.purge(json!({ "tags": ["barrier"] })).await.status(200);
+}
+
+pub async fn sync(sidecar: &Sidecar) {
+    let synced = sidecar.admin.post("/v1/changes/sync", "").await;
+    assert_eq!(synced.status(200).json()["status"], "applied");
+}
+
+/// The position that the follower has saved.
+pub async fn checkpoint(fleet: &Fleet) -> Option<serde_json::Value> {
+    let key = fleet.redis().keys(&format!("*:changes:{}", "?".repeat(16))).await.pop()?;
+    let position: Option<String> = fleet.redis().query(&["HGET", &key, "position"]).await;
+    Some(serde_json::from_str(&position?).unwrap())
 }
 
 /// Which fetch each page came from, for telling later what was purged.
@@ -121,7 +199,8 @@ pub async fn purged(database: &Database, fleet: &Fleet, pages: &[&str], sql: &st
     for sidecar in &fleet.sidecars {
         before.push(Cached::on(sidecar, pages).await);
     }
-    database.sql(&format!("USE shop; {sql}")).await;
+    let in_shop = if database.kind == Kind::Mysql { "USE shop;" } else { "" };
+    database.sql(&format!("{in_shop} {sql}")).await;
     settle(database, fleet).await;
     let first = before[0].purged(&fleet[0]).await;
     for (cached, sidecar) in before.iter().zip(&fleet.sidecars).skip(1) {

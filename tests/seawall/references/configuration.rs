@@ -4,8 +4,9 @@ use super::{file_is, page_ends_with, table};
 use crate::support::*;
 
 /// These keys head their tables. The rest follow by name.
-const LEADING: [&str; 10] = [
+const LEADING: [&str; 11] = [
     "url",
+    "postgres",
     "mysql",
     "namespace",
     "listen",

@@ -22,28 +22,9 @@ pub struct Application {
 }
 
 impl Application {
-    /// Makes these tables in the database `app`, or on PostgreSQL in `public`, and lets the user
-    /// `seawall` follow them.
+    /// As [`install`].
     pub async fn install(database: &Database, schema: &str, tables: &[&str]) -> Self {
-        let mut session = database.session().await;
-        let set_up = match database.kind {
-            Kind::Mysql => format!(
-                "CREATE DATABASE app CHARACTER SET utf8mb4; USE app; {schema};
-                GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO seawall@'127.0.0.1';
-                GRANT SELECT, SHOW VIEW ON app.* TO seawall@'127.0.0.1'"
-            ),
-            Kind::Postgres => {
-                let identity = |table| format!("ALTER TABLE {table} REPLICA IDENTITY FULL;");
-                format!(
-                    "{schema}; {} CREATE PUBLICATION seawall FOR TABLE {};
-                    ALTER ROLE seawall REPLICATION;
-                    GRANT SELECT ON ALL TABLES IN SCHEMA public TO seawall",
-                    String::from_iter(tables.iter().map(identity)),
-                    tables.join(", ")
-                )
-            }
-        };
-        session.run(&set_up).await;
+        let session = install(database, schema, tables).await;
         Self { origin: Origin::start().await, session: Arc::new(session.into()) }
     }
 
@@ -61,6 +42,31 @@ impl Application {
             reported(seen, Reply::ok(value), &report(&[&sql]))
         });
     }
+}
+
+/// Makes these tables in the database `app`, or on PostgreSQL in `public`, and lets the user
+/// `seawall` follow them.
+pub async fn install(database: &Database, schema: &str, tables: &[&str]) -> Session {
+    let mut session = database.session().await;
+    let set_up = match database.kind {
+        Kind::Mysql => format!(
+            "CREATE DATABASE app CHARACTER SET utf8mb4; USE app; {schema};
+                GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO seawall@'127.0.0.1';
+                GRANT SELECT, SHOW VIEW ON app.* TO seawall@'127.0.0.1'"
+        ),
+        Kind::Postgres => {
+            let identity = |table| format!("ALTER TABLE {table} REPLICA IDENTITY FULL;");
+            format!(
+                "{schema}; {} CREATE PUBLICATION seawall FOR TABLE {};
+                    ALTER ROLE seawall REPLICATION;
+                    GRANT SELECT ON ALL TABLES IN SCHEMA public TO seawall",
+                String::from_iter(tables.iter().map(identity)),
+                tables.join(", ")
+            )
+        }
+    };
+    session.run(&set_up).await;
+    session
 }
 
 /// The line of `[changes]` that names the database.

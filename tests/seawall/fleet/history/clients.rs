@@ -20,7 +20,8 @@ enum Action {
     /// With a query of its own, and so a key that is never used again.
     ReadOnce(u64),
     Write,
-    /// A write straight to the origin, which is answered when its purge is.
+    /// A write straight to the origin, which is answered when its purge is. With a database,
+    /// the purge is a sync.
     WriteAndPurge,
 }
 
@@ -89,7 +90,7 @@ async fn client(world: Arc<World>, slot: usize, mut random: Rng, stop: Cancellat
 async fn operate(world: &World, slot: usize, row: usize, action: Action) -> bool {
     let (life, clients) = world.clients(slot);
     let (began, id) = (world.now(), fastrand::u64(..));
-    let result = perform(world, &clients, &path(row), action, id).await;
+    let result = perform(world, &clients, row, action, id).await;
     let (span, write) = (began..world.now(), action.is_write());
     let result = result.map_err(|error| format!("{error:#}"));
     let (answered, committed) = (result.is_ok(), world.origin.take_commit(id));
@@ -103,18 +104,23 @@ async fn operate(world: &World, slot: usize, row: usize, action: Action) -> bool
 async fn perform(
     world: &World,
     [sidecar, admin]: &[Client; 2],
-    path: &str,
+    row: usize,
     action: Action,
     id: u64,
 ) -> anyhow::Result<Served> {
-    let write = |client: &Client| client.put(path, "").header("x-write", id);
+    let (path, has_feed) = (&path(row), world.table.is_some());
+    let target = if has_feed { &format!("/writes/{row}") } else { path };
+    let write = |client: &Client| client.put(target, "").header("x-write", id);
     let call = match action {
         Action::Read => sidecar.get(path),
         Action::ReadOnce(query) => sidecar.get(&format!("{path}?{query}")),
         Action::Write => write(sidecar),
         Action::WriteAndPurge => {
             let version = version_of(&write(&world.database).await)?;
-            let purge = admin.request("POST", "/v1/purge").json(json!({ "paths": [path] }));
+            let purge = match has_feed {
+                true => admin.post("/v1/changes/sync", ""),
+                false => admin.request("POST", "/v1/purge").json(json!({ "paths": [path] })),
+            };
             let answer = purge.attempt().await?;
             anyhow::ensure!(matches!(answer.code, 200 | 202), "{answer:?}");
             return Ok(Served { version, outcome: Outcome::Bypass, reason: None });

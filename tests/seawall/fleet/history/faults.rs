@@ -1,4 +1,5 @@
-//! The faults. Those of sidecars, of Redis and of the origin strike independently, so they overlap.
+//! The faults. Those of sidecars, Redis, the origin and the database strike independently, so they
+//! overlap.
 
 use std::{cell::Cell, ops::Range};
 
@@ -9,10 +10,12 @@ use tokio::time::sleep;
 use super::{
     rows::{Health, SLOW},
     soak::Sample,
+    table::Table,
     world::{Life, Strike, Time, World, other_routes},
 };
-use crate::support::{RedisServer, eventually, millis};
+use crate::support::{RedisServer, database::Kind, eventually, millis};
 
+const FOLLOWING: &str = r#"seawall_changes_state{state="following"}"#;
 const RELOADS: &str = "seawall_config_reloads_total";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, VariantArray)]
@@ -42,6 +45,12 @@ pub enum Fault {
     Failover,
     OriginDown,
     OriginSlow,
+    /// `Kill`, of the sidecar that follows the database.
+    KillFollower,
+    /// The database crashes, and starts again.
+    DatabaseRestart,
+    /// PostgreSQL crashes, and its synchronous standby takes its place.
+    Promotion,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,14 +58,28 @@ pub enum Target {
     Sidecar,
     Redis,
     Origin,
+    Database,
 }
 
 impl Fault {
     pub const ALL: &[Self] = Self::VARIANTS;
 
+    fn can_strike(self, database: Option<Kind>) -> bool {
+        match self {
+            Self::KillFollower | Self::DatabaseRestart => database.is_some(),
+            Self::Promotion => database == Some(Kind::Postgres),
+            _ => true,
+        }
+    }
+
+    pub fn is_kill(self) -> bool {
+        matches!(self, Self::Kill | Self::KillFollower)
+    }
+
     pub fn target(self) -> Target {
         match self {
-            Self::Freeze | Self::Kill | Self::Reload => Target::Sidecar,
+            Self::Freeze | Self::Kill | Self::KillFollower | Self::Reload => Target::Sidecar,
+            Self::DatabaseRestart | Self::Promotion => Target::Database,
             Self::OriginDown | Self::OriginSlow => Target::Origin,
             _ => Target::Redis,
         }
@@ -78,21 +101,31 @@ impl Fault {
 pub async fn strike(world: &World, redis: &mut RedisServer, mut random: Rng) -> Vec<Sample> {
     let (check, done, mut samples) = (&world.check, Cell::new(false), Vec::new());
     let deck = |target| -> Vec<_> {
-        check.faults.iter().copied().filter(|fault| fault.target() == target).collect()
+        let faults = check.faults.iter().copied().filter(|it| it.can_strike(check.database));
+        faults.filter(|fault| fault.target() == target).collect()
+    };
+    let warm_again = async || {
+        let goal = world.hits() + check.calm;
+        eventually("the cache is warm again", async || world.hits() >= goal).await;
     };
     let timed = async |target, rest: Range<u64>, mut random: Rng| {
         let mut deck = deck(target);
         for round in 0.. {
             random.shuffle(&mut deck);
             // After a kill, every entry is fetched again, and an outage ends in a long roll call.
-            for fault in deck.iter().filter(|fault| **fault != Fault::Kill || round % 4 == 0) {
+            for fault in deck.iter().filter(|fault| !fault.is_kill() || round % 4 == 0) {
                 sleep(millis(random.u64(rest.clone()))).await;
                 if done.get() && round > 0 {
                     return;
                 }
                 match target {
                     Target::Origin => strike_origin(world, *fault, &mut random).await,
+                    Target::Database => strike_database(world, *fault, &mut random).await,
                     _ => strike_sidecar(world, *fault, &mut random).await,
+                }
+                // Nothing hits until the feed is followed again.
+                if !fault.can_strike(None) {
+                    warm_again().await;
                 }
             }
             if done.get() || deck.is_empty() {
@@ -102,13 +135,13 @@ pub async fn strike(world: &World, redis: &mut RedisServer, mut random: Rng) -> 
     };
     let sidecars = timed(Target::Sidecar, 200..1500, random.fork());
     let origin = timed(Target::Origin, 1000..5000, random.fork());
+    let database = timed(Target::Database, 2000..8000, random.fork());
     let server = async {
         let mut deck = deck(Target::Redis);
         while !done.get() {
             random.shuffle(&mut deck);
             for fault in &deck {
-                let goal = world.hits() + check.calm;
-                eventually("the cache is warm again", async || world.hits() >= goal).await;
+                warm_again().await;
                 if !check.time.is_zero() {
                     samples.push(Sample::take(world, redis).await);
                 }
@@ -117,7 +150,7 @@ pub async fn strike(world: &World, redis: &mut RedisServer, mut random: Rng) -> 
             done.set(world.answered() >= check.operations && world.now() >= check.time);
         }
     };
-    tokio::join!(sidecars, origin, server);
+    tokio::join!(sidecars, origin, database, server);
     samples
 }
 
@@ -126,7 +159,9 @@ fn record(world: &World, fault: Fault, victim: Option<Life>, began: Time) {
 }
 
 async fn strike_sidecar(world: &World, fault: Fault, random: &mut Rng) {
-    let (life, sidecar) = world.sidecar(world.any_slot(random));
+    let slot =
+        if fault == Fault::KillFollower { follower(world).await } else { world.any_slot(random) };
+    let (life, sidecar) = world.sidecar(slot);
     let (began, length) = (world.now(), millis(random.u64(fault.length())));
     if fault == Fault::Freeze {
         sidecar.process().freeze();
@@ -143,6 +178,37 @@ async fn strike_sidecar(world: &World, fault: Fault, random: &mut Rng) {
         world.replace(life).await;
     }
     record(world, fault, Some(life), began);
+}
+
+async fn follower(world: &World) -> usize {
+    let mut slots = (0..world.check.sidecars).cycle().peekable();
+    eventually("a sidecar follows the feed", async || {
+        slots.next();
+        world.sidecar(*slots.peek().unwrap()).1.metric(FOLLOWING).await == 1.0
+    })
+    .await;
+    slots.next().unwrap()
+}
+
+async fn strike_database(world: &World, fault: Fault, random: &mut Rng) {
+    let table = world.table.as_ref().unwrap();
+    let mut server = table.server.lock().await;
+    let standby = match fault {
+        Fault::Promotion => Some(Table::synchronous_standby(&server).await),
+        _ => None,
+    };
+    let began = world.now();
+    server.kill();
+    sleep(millis(random.u64(fault.length()))).await;
+    match standby {
+        Some(standby) => {
+            standby.sql("SELECT pg_promote()").await;
+            *server = standby;
+        }
+        None => server.restart(&[]).await,
+    }
+    table.turn_to(&server);
+    record(world, fault, None, began);
 }
 
 async fn strike_redis(world: &World, redis: &mut RedisServer, fault: Fault, random: &mut Rng) {

@@ -132,7 +132,7 @@ fn queued_until(write: &Operation, strikes: &[Strike]) -> Option<Time> {
 }
 
 fn death(life: Life, strikes: &[Strike]) -> Time {
-    let fatal = |strike: &&Strike| strike.fault == Fault::Kill && strike.victim == Some(life);
+    let fatal = |strike: &&Strike| strike.fault.is_kill() && strike.victim == Some(life);
     strikes.iter().find(fatal).map_or(Time::MAX, |strike| strike.span.start)
 }
 
@@ -145,8 +145,10 @@ fn during<'s>(
     strikes.iter().filter(move |it| it.span.start <= span.end && span.start <= it.span.end + longer)
 }
 
+/// The origin fails while its database is down.
 fn met_origin_fault(operation: &Operation, strikes: &[Strike], longer: Duration) -> bool {
-    during(&operation.span, strikes, longer).any(|strike| strike.fault.target() == Target::Origin)
+    during(&operation.span, strikes, longer)
+        .any(|strike| matches!(strike.fault.target(), Target::Origin | Target::Database))
 }
 
 fn describe(operation: &Operation, strikes: &[Strike]) -> String {

@@ -9,6 +9,7 @@ mod faults;
 mod judge;
 mod rows;
 mod soak;
+mod table;
 mod world;
 
 use std::{str::FromStr, sync::Arc, time::Duration};
@@ -17,11 +18,15 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::rows::Rows;
 use self::{faults::Fault, judge::Verdict, soak::Sample, world::World};
+use crate::support::database::Kind;
 
 struct Check {
     seed: u64,
     consistency: String,
     sidecars: usize,
+    /// The origin keeps its rows there, and only the feed purges them.
+    database: Option<Kind>,
+    /// Those of a database strike only if there is one.
     faults: &'static [Fault],
     /// It ends once each fault has struck, this many operations were answered, and `time` is up.
     operations: usize,
@@ -38,6 +43,7 @@ impl Default for Check {
             seed: 1,
             consistency: "strong".into(),
             sidecars: 4,
+            database: None,
             faults: Fault::ALL,
             operations: 0,
             time: Duration::ZERO,
@@ -48,6 +54,12 @@ impl Default for Check {
 }
 
 impl Check {
+    /// The clients rest, because the database shares the machine.
+    fn with_feed(kind: Kind) -> Self {
+        let rest = Duration::from_millis(50);
+        Self { database: Some(kind), sidecars: 3, calm: 150, rest, ..Self::default() }
+    }
+
     async fn run(self) -> (Verdict, Vec<Sample>) {
         let mut random = fastrand::Rng::with_seed(self.seed);
         let (world, mut redis) = World::start(self).await;
@@ -84,12 +96,30 @@ async fn without_the_writers_wait_the_check_finds_old_reads() {
     assert!(!verdict.old.is_empty());
 }
 
+async fn a_short_history_with_a_feed_holds_no_old_read(kind: Kind) {
+    use Fault::*;
+    let faults = &[KillFollower, DatabaseRestart, Promotion, Freeze, Stall, Flush];
+    let (verdict, _) = Check { faults, ..Check::with_feed(kind) }.run().await;
+    verdict.assert_sound();
+}
+
+crate::feed::on_each_database!(a_short_history_with_a_feed_holds_no_old_read);
+
+#[tokio::test]
+async fn without_the_wait_for_the_feed_the_check_finds_old_reads() {
+    let (consistency, faults) = ("eventual".into(), &[Fault::Delay]);
+    let check = Check { consistency, faults, operations: 1500, ..Check::with_feed(Kind::Postgres) };
+    let (verdict, _) = check.run().await;
+    assert!(!verdict.old.is_empty());
+}
+
 #[tokio::test]
 #[ignore = "takes minutes; see docs/history-check.md"]
 async fn a_million_operations() {
     let check = Check {
         seed: setting("HISTORY_SEED", 1),
         consistency: setting("HISTORY_CONSISTENCY", "strong".into()),
+        database: std::env::var("HISTORY_DATABASE").ok().map(|kind| kind.parse().unwrap()),
         operations: setting("HISTORY_OPERATIONS", 1_000_000),
         calm: 4000,
         ..Check::default()

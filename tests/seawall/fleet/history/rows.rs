@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::table::Table;
 use crate::support::millis;
 
 pub const SLOW: Duration = millis(1500);
@@ -34,6 +35,8 @@ pub enum Health {
 #[derive(Default)]
 struct State {
     versions: Vec<u64>,
+    /// If there is one, it has the versions.
+    table: Option<Arc<Table>>,
     health: Health,
     /// The versions that writes were given, by their `x-write` header.
     commits: HashMap<u64, u64>,
@@ -60,6 +63,10 @@ impl Rows {
         format!("http://{}", self.addr)
     }
 
+    pub(super) fn use_table(&self, table: Arc<Table>) {
+        self.state.lock().table = Some(table);
+    }
+
     pub fn set(&self, health: Health) {
         self.state.lock().health = health;
     }
@@ -69,27 +76,36 @@ impl Rows {
     }
 }
 
-impl State {
-    /// The row's version after the request, unless the origin is down.
-    fn apply(&mut self, request: &Request<Incoming>) -> Option<u64> {
-        if self.health == Health::Down {
+/// The row's version after the request, unless the origin or its database is down.
+async fn apply(request: Request<Incoming>, state: &Mutex<State>) -> Option<u64> {
+    let id: usize = request.uri().path().rsplit('/').next().unwrap().parse().unwrap();
+    let is_write = request.method() == Method::PUT;
+    let (row, table) = {
+        let state = state.lock();
+        if state.health == Health::Down {
             return None;
         }
-        let id: usize = request.uri().path().rsplit('/').next().unwrap().parse().unwrap();
-        let row = id % self.versions.len();
-        self.versions[row] += u64::from(request.method() == Method::PUT);
-        if let Some(write) = request.headers().get("x-write") {
-            self.commits.insert(write.to_str().unwrap().parse().unwrap(), self.versions[row]);
+        (id % state.versions.len(), state.table.clone())
+    };
+    let version = match table {
+        Some(table) => table.version(row, is_write).await.ok()?,
+        None => {
+            let version = &mut state.lock().versions[row];
+            *version += u64::from(is_write);
+            *version
         }
-        Some(self.versions[row])
+    };
+    if let Some(write) = request.headers().get("x-write") {
+        state.lock().commits.insert(write.to_str().unwrap().parse().unwrap(), version);
     }
+    Some(version)
 }
 
 async fn answer(
     request: Request<Incoming>,
     state: Arc<Mutex<State>>,
 ) -> Result<Response<String>, Infallible> {
-    let Some(version) = state.lock().apply(&request) else {
+    let Some(version) = apply(request, &state).await else {
         let refusal = Response::builder().status(StatusCode::SERVICE_UNAVAILABLE);
         return Ok(refusal.body(String::new()).unwrap());
     };

@@ -10,7 +10,7 @@ use std::{
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::{Check, Rows, faults::Fault};
+use super::{Check, Rows, faults::Fault, table::Table};
 use crate::support::{Client, Outcome, Reason, RedisServer, Relay, Sidecar};
 
 pub const ROWS: usize = 48;
@@ -20,6 +20,11 @@ const ROUTES: &str = r#"
     [[routes]]
     path = "/rows/{id}"
     ttl = "1h"
+
+    # With a database, writes go here, so that only the feed can purge their rows.
+    [[routes]]
+    path = "/writes/{id}"
+    on_write = "none"
 
     [[routes]]
     path = "/brief/{id}"
@@ -93,6 +98,7 @@ pub struct World {
     pub relays: Vec<Relay>,
     pub history: Mutex<History>,
     pub origin: Rows,
+    pub table: Option<Arc<Table>>,
     sidecars: Mutex<Vec<(Life, Arc<Sidecar>)>>,
     pools: Mutex<HashMap<(Life, u64), [Client; 2]>>,
     began: Instant,
@@ -102,7 +108,12 @@ impl World {
     pub async fn start(check: Check) -> (Self, RedisServer) {
         let (slots, origin) = (0..check.sidecars, Rows::serve(ROWS).await);
         let redis = RedisServer::start().await;
+        let mut table = None;
+        if let Some(kind) = check.database {
+            origin.use_table(table.insert(Arc::new(Table::start(kind, ROWS).await)).clone());
+        }
         let world = Self {
+            table,
             check,
             database: Client::new(origin.addr),
             relays: join_all(slots.clone().map(|_| Relay::start(redis.addr()))).await,
@@ -114,6 +125,9 @@ impl World {
         };
         let sidecars = slots.map(|slot| world.launch(Life { slot, number: 0 }));
         *world.sidecars.lock() = join_all(sidecars).await;
+        for slot in (0..world.check.sidecars).filter(|_| world.table.is_some()) {
+            world.sidecar(slot).1.metric_is("seawall_changes_up_to_date", 1.0).await;
+        }
         (world, redis)
     }
 
@@ -161,10 +175,12 @@ impl World {
     async fn launch(&self, life: Life) -> (Life, Arc<Sidecar>) {
         let base = format!(
             "origin.url = {:?}
-             redis = {{ url = 'redis://{}', namespace = 'test', consistency = {:?} }}",
+             redis = {{ url = 'redis://{}', namespace = 'test', consistency = {:?} }}
+             {}",
             self.origin.url(),
             self.relays[life.slot].addr(),
-            self.check.consistency
+            self.check.consistency,
+            self.table.as_ref().map(|table| table.toml()).unwrap_or_default()
         );
         (life, Arc::new(Sidecar::spawned(&base, ROUTES).await))
     }

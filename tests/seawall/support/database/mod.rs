@@ -3,7 +3,10 @@
 mod mysql;
 mod postgres;
 
-use std::{net::SocketAddr, path::Path};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use tempfile::TempDir;
 
@@ -12,7 +15,8 @@ use super::{Port, Process, eventually, within};
 
 pub const PASSWORD: &str = "s3cret/pass@word";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
 pub enum Kind {
     /// MariaDB; or MySQL, if MYSQLD names its server program.
     Mysql,
@@ -103,12 +107,12 @@ impl Database {
     }
 
     pub async fn session(&self) -> Session {
-        self.connect().await.unwrap()
+        self.connector().connect().await.unwrap()
     }
 
     /// The server's own command-line client, which prints bare values.
     pub fn client(&self) -> impl Fn(&str) -> String + use<> {
-        let (kind, folder, port) = (self.kind, self.folder().to_owned(), self.addr().port());
+        let Connector { kind, folder, port } = self.connector();
         move |sql| {
             let mut client = match kind {
                 Kind::Mysql => mysql::client(&folder),
@@ -144,19 +148,14 @@ impl Database {
         self.ready().await;
     }
 
-    async fn connect(&self) -> anyhow::Result<Session> {
-        Ok(match self.kind {
-            Kind::Mysql => Session::Mysql(mysql::connect(self.folder()).await?),
-            Kind::Postgres => {
-                Session::Postgres(postgres::connect(self.folder(), self.addr().port()).await?)
-            }
-        })
+    pub fn connector(&self) -> Connector {
+        Connector { kind: self.kind, folder: self.folder().to_owned(), port: self.addr().port() }
     }
 
     async fn ready(&self) {
         eventually("the database answers", async || {
             assert!(self.process.is_running(), "the database ended");
-            self.connect().await.is_ok()
+            self.connector().connect().await.is_ok()
         })
         .await;
     }
@@ -170,6 +169,23 @@ impl Drop for Database {
 
 /// Every value as text, and None for NULL.
 pub type Rows = Vec<Vec<Option<String>>>;
+
+/// Makes sessions, also while the database is being restarted.
+#[derive(Clone)]
+pub struct Connector {
+    pub kind: Kind,
+    folder: PathBuf,
+    port: u16,
+}
+
+impl Connector {
+    pub async fn connect(&self) -> anyhow::Result<Session> {
+        Ok(match self.kind {
+            Kind::Mysql => Session::Mysql(mysql::connect(&self.folder).await?),
+            Kind::Postgres => Session::Postgres(postgres::connect(&self.folder, self.port).await?),
+        })
+    }
+}
 
 /// A connection of the superuser.
 pub enum Session {

@@ -57,6 +57,8 @@ pub(super) async fn install(folder: &Path) {
     drop(making);
     let mut copy = command("cp".into(), folder);
     support::run(copy.arg("-Rp").arg(kept.join("data")).arg("data")).await.succeeds();
+    // The usual size, which initdb has scaled down with the segments.
+    std::fs::write(folder.join("data/postgresql.auto.conf"), "max_wal_size = '1GB'\n").unwrap();
 }
 
 pub(super) async fn back_up(primary: &Path, port: u16, folder: &Path) {
@@ -68,8 +70,7 @@ pub(super) async fn back_up(primary: &Path, port: u16, folder: &Path) {
 pub(super) fn server(folder: &Path) -> Command {
     let mut server = command(program("postgres"), folder);
     server.args(["-D", "data", "-h", "127.0.0.1", "-k"]).arg(folder).args(LEAN.split(' '));
-    // The size is the usual one, which initdb scales down with the segments.
-    server.args(["--wal_level=logical", "--max_wal_size=1GB"]);
+    server.arg("--wal_level=logical");
     server
 }
 

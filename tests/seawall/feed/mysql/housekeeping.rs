@@ -1,7 +1,10 @@
 //! What providers and tools write as statements purges nothing, unless it could reach a table.
 
-use super::shop::{self, *};
-use crate::support::{database::is_mysql, *};
+use crate::feed::shop::{self, *};
+use crate::support::{
+    database::{Kind, is_mysql},
+    *,
+};
 
 const TABLES: &str = "
     CREATE TABLE mysql.rds_heartbeat2 (id INT PRIMARY KEY, value BIGINT);
@@ -20,7 +23,7 @@ const BEAT: &str = "INSERT INTO mysql.rds_heartbeat2(id, value) values (1,179879
 
 #[tokio::test]
 async fn statements_that_reach_no_followed_table_purge_nothing() {
-    let database = shop::database().await;
+    let database = shop::database(Kind::Mysql).await;
     database.sql(TABLES).await;
     let fleet = Fleet::without_redis(&toml(&database.url(), "")).await;
     follower(&fleet).await;

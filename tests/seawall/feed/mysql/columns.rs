@@ -1,6 +1,6 @@
 //! The binlog numbers its columns, and the catalog may list others. None is read in another's place.
 
-use super::shop::{self, *};
+use crate::feed::shop::{self, *};
 use crate::support::{
     database::{Database, Kind, is_mysql},
     *,
@@ -20,7 +20,7 @@ async fn remake(database: &Database, fleet: &Fleet, definition: &str) {
 
 #[tokio::test]
 async fn no_column_is_read_in_the_place_of_another() {
-    let database = shop::database().await;
+    let database = shop::database(Kind::Mysql).await;
     let line = Relay::start(database.addr()).await;
     let fleet = Fleet::without_redis(&toml(&Kind::Mysql.url_at(line.addr()), "")).await;
     follower(&fleet).await;
@@ -96,10 +96,10 @@ async fn rows_that_do_not_fit_the_catalog_purge_their_table(
 }
 
 #[tokio::test]
-#[ignore = "needs MySQL: run tests/mysql"]
+#[ignore = "needs MySQL: run tests/other-databases"]
 async fn a_generated_primary_key_that_the_catalog_hides_is_allowed_for() {
     assert!(is_mysql(), "only MySQL generates primary keys");
-    let database = shop::database().await;
+    let database = shop::database(Kind::Mysql).await;
     let hidden = "SET GLOBAL sql_generate_invisible_primary_key = ON,
         GLOBAL show_gipk_in_create_table_and_information_schema = OFF";
     database.sql(hidden).await;
