@@ -1,6 +1,7 @@
 """Live layers."""
 
 import json
+import random
 import socket
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from harness.row import Figures, Result, at_most, row
 
 PART_MS = [20, 5, 5, 30, 25]
 FLAGS = 30
+LISTS = 200
 MEDIAN = "Median ms"
 
 
@@ -161,3 +163,62 @@ def fan_out(lab: Lab) -> Result:
         "Not in Redis": measure(range(count, 2 * count), "skipped"),
     }
     return Result(table, [])
+
+
+@row("ids", "An id from a sequence")
+def sequence(lab: Lab) -> Result:
+    """One client alternates between an L1 hit of 1 KiB and a call for one id, with the default
+    `segment`.
+    """
+    origin = ScriptedOrigin(lab)
+    sidecar = seawall.start(lab, origin, seawall.route("/after/{*rest}") + "[sequences.orders]\n")
+    public, admin = Caller(lab, sidecar.port), Caller(lab, sidecar.admin_port)
+    cached, count = "/after/1/hit", lab.settings.sized(20_000)
+    public.call("GET", cached)
+
+    hits, calls, given = [], [], set()
+    for _ in range(count):
+        hits.append(public.timed("GET", cached)[0])
+        milliseconds, answer = admin.timed("POST", "/v1/sequences/orders", {"count": 1})
+        calls.append(milliseconds)
+        given.add(answer["first"])
+    require(len(given) == count, "an id was given twice")
+    require(origin.take_tally().requests == 1, "not every read was a hit")
+    table = {"An L1 hit": spread(hits), "An id": spread(calls)}
+    ratio = median(calls) / median(hits)
+    return Result(table, [at_most("An id's time over a hit's", ratio, 2, "×")])
+
+
+@row("merge", "A page merged from 20 lists")
+def merge(lab: Lab) -> Result:
+    """Each of 200 lists has 200 items with random times as scores, loaded before. One client
+    alternates between 20 items of one list and 20 items merged from 20 lists, first pages and
+    second ones.
+    """
+    origin, chance = FastOrigin(lab), random.Random(7)
+    for number in range(LISTS):
+        times = chance.sample(range(1_700_000_000, 1_800_000_000), 200)
+        items = [{"member": number * 200 + n, "score": at} for n, at in enumerate(times)]
+        origin.publish_ids(f"posts-{number}", [json.dumps(items)])
+    toml = '[lists.posts]\nload = "/lists/posts-{id}"\n'
+    caller = Caller(lab, seawall.start(lab, origin, toml).admin_port)
+
+    def pages(number: int, merged: int) -> list[str]:
+        others = ",".join(f"posts/{(number + step) % LISTS}" for step in range(1, merged))
+        first = f"/v1/lists/posts/{number}?with={others}"
+        return [first, f"{first}&cursor={caller.call('GET', first)['next']}"]
+
+    names = ["One list", "One list, second page", "20 lists", "20 lists, second page"]
+    paths = [pages(number, 1) + pages(number, 20) for number in range(LISTS)]
+    taken: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(lab.settings.sized(3000)):
+        for name, path in zip(names, paths[turn % LISTS], strict=True):
+            milliseconds, answer = caller.timed("GET", path)
+            require(len(answer["items"]) == 20, "a page is short")
+            taken[name].append(milliseconds)
+    plain, plain_second, merged, merged_second = (median(taken[name]) for name in names)
+    targets = [
+        at_most("A merged page's time over a plain one's", merged / plain, 3, "×"),
+        at_most("The same for second pages", merged_second / plain_second, 3, "×"),
+    ]
+    return Result({name: spread(taken[name]) for name in names}, targets)

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 Answer = tuple[int, Any]
@@ -63,8 +63,16 @@ class Blog:
                 return 200, self.sql(
                     """SELECT id AS member, published AS score
                        FROM blogs JOIN follows USING (author) WHERE follower = ?
+                       AND author NOT IN popular
                        ORDER BY published DESC, id DESC LIMIT 1000""",
                     user,
+                )
+
+            case "GET", ["users", author, "posts"]:
+                return 200, self.sql(
+                    """SELECT id AS member, published AS score FROM blogs WHERE author = ?
+                       ORDER BY published DESC, id DESC LIMIT 1000""",
+                    author,
                 )
         return NOT_FOUND
 
@@ -107,9 +115,7 @@ class Blog:
                 )
 
             case "GET", ["feed"]:
-                return send(
-                    "GET", f"{self.admin}/v1/lists/feed/{quote(user, safe='')}?{query}"
-                )
+                return self.feed(user, query)
 
             case "POST", ["blogs"]:
                 match body:
@@ -117,6 +123,18 @@ class Blog:
                         return self.publish(user, title)
                 return 400, {"error": "a blog needs a title"}
         return NOT_FOUND
+
+    def feed(self, user: str, query: str) -> Answer:
+        """The user's own list, merged with those of the popular authors that they follow."""
+        rows = self.sql(
+            "SELECT author FROM follows JOIN popular USING (author) WHERE follower = ? LIMIT 99",
+            user,
+        )
+        lists = ",".join(f"posts/{quote(row['author'], safe='')}" for row in rows)
+        # A client that could set `with` could read anyone's lists.
+        paging = {k: v for k, v in parse_qsl(query) if k in ("limit", "cursor")}
+        query = urlencode(paging | {"with": lists})
+        return send("GET", f"{self.admin}/v1/lists/feed/{quote(user, safe='')}?{query}")
 
     def publish(self, author: str, title: str) -> Answer:
         """The database comes first: a feed is only a copy of what its `load` would give."""
@@ -127,9 +145,12 @@ class Blog:
             title,
             int(time.time()),
         )
-        rows = self.sql("SELECT follower FROM follows WHERE author = ?", author)
-        push = {"ids": [row["follower"] for row in rows], **item}
-        _, feeds = send("POST", f"{self.admin}/v1/lists/feed", push)
+        if self.sql("SELECT 1 FROM popular WHERE author = ?", author):
+            layer, ids = "posts", [author]
+        else:
+            rows = self.sql("SELECT follower FROM follows WHERE author = ?", author)
+            layer, ids = "feed", [row["follower"] for row in rows]
+        _, feeds = send("POST", f"{self.admin}/v1/lists/{layer}", {"ids": ids, **item})
         return 201, {"id": item["member"], "feeds": feeds}
 
     def known(self, blog: str) -> int | None:

@@ -22,8 +22,12 @@ CREATE TABLE follows (
     PRIMARY KEY (follower, author)
 );
 
+-- Authors with too many followers to push to. Their readers pull from one list of the author's own.
+CREATE TABLE popular (author TEXT PRIMARY KEY);
+
 INSERT INTO blogs (id, author, title, published, views) VALUES
     (1, 'u1', 'Why walls face the sea', 1700000000, 100),
     (2, 'u1', 'Reading a tide table', 1700000000, 7);
 INSERT INTO likes VALUES (1, 'u3', 1, 0);
-INSERT INTO follows VALUES ('u2', 'u1'), ('u3', 'u1');
+INSERT INTO follows VALUES ('u2', 'u1'), ('u3', 'u1'), ('u2', 'u3');
+INSERT INTO popular VALUES ('u3');

@@ -62,6 +62,11 @@ def tour(blog: Blog, public: str) -> None:
     expect([item["member"] for item in first["items"] + rest["items"]], ["2", "1"])
     expect(show(2, "GET", "/feed?limit=1")["items"][0]["member"], "3")
 
+    print("\nA popular author's blog is pushed to one list, which readers merge in.")
+    show(3, "POST", "/blogs", {"title": "A million steps along the dyke"})
+    merged = show(2, "GET", "/feed")
+    expect([item["member"] for item in merged["items"]], ["4", "3", "2", "1"])
+
     print("\nClients can't reach the paths of load and flush.")
     expect(show(1, "POST", "/internal/views", [])["status"], 404)
 

@@ -1,6 +1,6 @@
-//! `/v1/counters`, `/v1/sets`, `/v1/lists`, `/v1/batch` and `/v1/refused`.
+//! `/v1/counters`, `/v1/sets`, `/v1/lists`, `/v1/sequences`, `/v1/batch` and `/v1/refused`.
 
-use std::sync::Arc;
+use std::{num::NonZeroUsize, sync::Arc};
 
 use http::{Method, StatusCode, request::Parts};
 use percent_encoding::percent_decode_str;
@@ -10,15 +10,14 @@ use super::{Reply, ok, read_json, refusal, within, wrong_method};
 use crate::{
     config::{
         LayerKind,
-        layers::{DEFAULT_LIMIT, MAX_LIMIT},
+        layers::{DEFAULT_LIMIT, MAX_ITEMS, MAX_LIMIT, MAX_MERGED},
     },
-    layers::{self, Cursor, Layer, Layers, Name, Push, Query, Question, Score, Scoring},
+    layers::{self, Cursor, Layer, Layers, List, Name, Push, Query, Question, Score, Scoring},
     message::{Body, Problem},
 };
 
 const MAX_BATCH: usize = 256;
-/// The `limit`s of a batch's lists, together.
-const MAX_BATCH_ITEMS: usize = 10_000;
+const MAX_IDS: usize = 10_000;
 const MAX_PUSH: usize = 10_000;
 const MAX_KEY: usize = 256;
 
@@ -39,6 +38,12 @@ struct Item {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+struct WantedIds {
+    count: NonZeroUsize,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Batch {
     get: Vec<String>,
 }
@@ -55,9 +60,9 @@ struct LayerUrl<'t> {
 pub(crate) async fn route(layers: &Layers, head: &Parts, body: Body) -> Reply {
     let url = LayerUrl::parse(layers, head.uri.path_and_query().map_or("", |url| url.as_str()))?;
     if matches!(head.method, Method::GET | Method::HEAD) {
-        return ok(url.into_query()?.answer().await?);
+        return ok(url.into_query(layers)?.answer().await?);
     }
-    url.refuse_parameters()?;
+    refuse_parameters(url.parameters)?;
     let layer = &url.layer;
     match (head.method.as_str(), url.kind, &url.names[..]) {
         ("POST", LayerKind::Counter, [id]) => {
@@ -78,23 +83,30 @@ pub(crate) async fn route(layers: &Layers, head: &Parts, body: Body) -> Reply {
     }
 }
 
+pub(crate) async fn ids(layers: &Layers, name: &str, head: &Parts, body: Body) -> Reply {
+    let sequence = layers.sequence(name)?;
+    refuse_parameters(head.uri.query().unwrap_or_default())?;
+    let WantedIds { count } = read_json(body).await?;
+    within(count.get(), MAX_IDS, "ids in a call")?;
+    ok(sequence.take(count.get() as u64).await?)
+}
+
 pub(crate) async fn batch(layers: &Layers, body: Body) -> Reply {
     let Batch { get } = read_json(body).await?;
     within(get.len(), MAX_BATCH, "paths in a batch")?;
     let query = |(index, url): (usize, &String)| {
-        LayerUrl::parse(layers, url).and_then(LayerUrl::into_query).map_err(|problem| {
+        LayerUrl::parse(layers, url).and_then(|url| url.into_query(layers)).map_err(|problem| {
             let detail = format!("get[{index}]: {}", problem.detail);
             // A 405 for one path would wrongly blame the batch's own method, so it becomes a 400.
-            let is_unknown = problem.status == StatusCode::NOT_FOUND;
-            refusal(if is_unknown { problem.status } else { StatusCode::BAD_REQUEST }, detail)
+            let is_method = problem.status == StatusCode::METHOD_NOT_ALLOWED;
+            refusal(if is_method { StatusCode::BAD_REQUEST } else { problem.status }, detail)
         })
     };
     let queries = get.iter().enumerate().map(query).collect::<Result<Vec<_>, _>>()?;
-    let items = |query: &Query| match query.question {
-        Question::Items { limit, .. } => limit,
-        _ => 0,
-    };
-    within(queries.iter().map(items).sum(), MAX_BATCH_ITEMS, "items of lists in a batch")?;
+    let questions = || queries.iter().map(|query| &query.question);
+    let what = "paths in a batch, with each list of a merged page as one";
+    within(questions().map(Question::ids).sum(), MAX_BATCH, what)?;
+    within(questions().map(Question::items).sum(), MAX_ITEMS, "items of lists in a batch")?;
     ok(layers::read(&queries).await?)
 }
 
@@ -121,21 +133,18 @@ impl<'t> LayerUrl<'t> {
             Some("counters") => (LayerKind::Counter, 1..=1),
             Some("sets") => (LayerKind::Set, 1..=2),
             Some("lists") => (LayerKind::List, 0..=2),
+            Some("sequences") => return Err(Problem::bad_request("a sequence can't be read")),
             _ => return Err(unknown()),
         };
         let layer = layers.get(kind, segments.next().unwrap_or_default())?;
         if !name_counts.contains(&segments.clone().count()) {
             return Err(unknown());
         }
-        let name = |segment| {
-            let text = percent_decode_str(segment).decode_utf8();
-            text.map_err(|_| "an id or member must be UTF-8").and_then(Name::new)
-        };
-        let names = segments.map(name).collect::<Result<_, _>>().map_err(Problem::bad_request)?;
+        let names = segments.map(name).collect::<Result<_, _>>()?;
         Ok(Self { kind, layer, names, parameters })
     }
 
-    fn into_query(mut self) -> Result<Query, Problem> {
+    fn into_query(mut self, layers: &Layers) -> Result<Query, Problem> {
         let member = if self.names.len() == 2 { self.names.pop() } else { None };
         let id = self.names.pop().ok_or_else(wrong_method)?;
         let question = match (self.kind, member) {
@@ -143,19 +152,19 @@ impl<'t> LayerUrl<'t> {
             (LayerKind::Set, None) => Question::Count,
             (LayerKind::Set, Some(member)) => Question::Flag(member),
             (LayerKind::List, Some(member)) => Question::Rank(member),
-            (LayerKind::List, None) => self.range(&id)?,
+            (LayerKind::List, None) => self.range(layers, &id)?,
         };
         if !matches!(question, Question::Items { .. }) {
-            self.refuse_parameters()?;
+            refuse_parameters(self.parameters)?;
         }
         Ok(Query { layer: self.layer, id, question })
     }
 
-    fn range(&self, id: &Name) -> Result<Question, Problem> {
-        let (mut limit, mut after) = (DEFAULT_LIMIT, None);
+    fn range(&self, layers: &Layers, id: &Name) -> Result<Question, Problem> {
+        let (mut limit, mut after, mut with) = (DEFAULT_LIMIT, None, Vec::new());
         for (name, value) in form_urlencoded::parse(self.parameters.as_bytes()) {
             match (&*name, &*value) {
-                ("limit" | "cursor", "") => {}
+                ("limit" | "cursor" | "with", "") => {}
                 ("limit", number) => {
                     let fault = || Problem::bad_request(format!("limit is from 1 to {MAX_LIMIT}"));
                     let number =
@@ -163,19 +172,41 @@ impl<'t> LayerUrl<'t> {
                     limit = number.ok_or_else(fault)?;
                 }
                 ("cursor", text) => after = Some(Cursor::parse(text, &self.layer, id)?),
-                _ => return Err(Problem::bad_request("a list takes only limit and cursor")),
+                ("with", lists) => {
+                    for text in lists.split(',') {
+                        with.push(list(layers, text)?);
+                        within(1 + with.len(), MAX_MERGED, "lists in a merged page")?;
+                    }
+                }
+                _ => return Err(Problem::bad_request("a list takes only limit, cursor and with")),
             }
         }
-        Ok(Question::Items { limit, after })
+        let question = Question::Items { limit, after, with };
+        within(question.items(), MAX_ITEMS, "items in a merged page's lists: limit for each")?;
+        Ok(question)
     }
+}
 
-    fn refuse_parameters(&self) -> Result<(), Problem> {
-        match self.parameters {
-            "" => Ok(()),
-            _ => Err(Problem::bad_request(
-                "this call takes no query; in an id or member, write ? as %3F",
-            )),
-        }
+/// An id or a member, from a segment of a path.
+fn name(segment: &str) -> Result<Name, Problem> {
+    let text = percent_decode_str(segment).decode_utf8();
+    let name = text.map_err(|_| "an id or member must be UTF-8").and_then(Name::new);
+    name.map_err(Problem::bad_request)
+}
+
+/// One of `with`: `NAME/ID`, as in a path.
+fn list(layers: &Layers, text: &str) -> Result<List, Problem> {
+    let shape = "with is NAME/ID,NAME/ID and so on; in an id, write a comma as %252C";
+    let (layer, id) = text.split_once('/').ok_or_else(|| Problem::bad_request(shape))?;
+    Ok(List { layer: layers.get(LayerKind::List, layer)?, id: name(id)? })
+}
+
+fn refuse_parameters(parameters: &str) -> Result<(), Problem> {
+    match parameters {
+        "" => Ok(()),
+        _ => Err(Problem::bad_request(
+            "this call takes no query; in an id or member, write ? as %3F",
+        )),
     }
 }
 

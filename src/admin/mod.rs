@@ -100,6 +100,7 @@ impl Admin {
                 purge::teach(proxy, &param("name"), read_json(body).await?).await
             }
             (_, Resource::Layer) => layers::route(layers, head, body).await,
+            ("POST", Resource::Sequence) => layers::ids(layers, &param("name"), head, body).await,
             ("POST", Resource::Batch) => layers::batch(layers, body).await,
             (_, Resource::RefusedRows) => {
                 layers::refused(layers, method, &param("kind"), &param("name")).await

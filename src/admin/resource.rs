@@ -20,6 +20,7 @@ pub(crate) enum Resource {
     Sync,
     Filter,
     Layer,
+    Sequence,
     Batch,
     RefusedRows,
 }
@@ -43,6 +44,7 @@ pub(crate) static ROUTER: LazyLock<Router<Resource>> = LazyLock::new(|| {
         ("/v1/counters/{*address}", Resource::Layer),
         ("/v1/sets/{*address}", Resource::Layer),
         ("/v1/lists/{*address}", Resource::Layer),
+        ("/v1/sequences/{name}", Resource::Sequence),
         ("/v1/batch", Resource::Batch),
         ("/v1/refused/{kind}/{name}", Resource::RefusedRows),
     ] {

@@ -79,7 +79,7 @@ impl Check {
         let redis = config.redis.as_ref().filter(|_| !self.offline);
         let mut diagnosis = Diagnosis::default();
         if let Some(redis) = redis {
-            let has_layers = !config.layers.is_empty();
+            let has_layers = !config.layers.is_empty() || !config.sequences.is_empty();
             let keeps_records = config.layers.iter().any(|layer| !layer.is_copy());
             let for_layers = if has_layers { layers::SCRIPTS } else { &[] };
             let others = [&[&LEASE], fleet::SCRIPTS, store::SCRIPTS, guard::SCRIPTS, feed::SCRIPTS];

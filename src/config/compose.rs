@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{
     Invalid,
     file::File,
-    layers::{self, DEFAULT_LIMIT, MAX_LIMIT},
+    layers::{self, DEFAULT_LIMIT, MAX_ITEMS, MAX_LIMIT, MAX_MERGED},
     route::RouteTable,
     units::Span,
 };
@@ -44,6 +44,8 @@ pub(crate) struct PartTable {
     pub member: Option<String>,
     /// With `list`: how many items, at most 1000. Default: 20.
     pub limit: Option<usize>,
+    /// With `list`: other lists to merge it with, each as NAME/ID, such as "posts/{id}".
+    pub with: Vec<String>,
     /// Default: the route's `timeout`; without one, "1s" if there is a `fallback`, else `origin.timeout`.
     pub timeout: Option<Span>,
     /// Stands in for the part if it fails. Without one, the page fails.
@@ -82,6 +84,7 @@ impl PartReader<'_> {
             (table.id.is_some() && table.get.is_some(), "id", "doesn't go with `get`"),
             (table.member.is_some() && table.set.is_none(), "member", "goes only with `set`"),
             (table.limit.is_some() && table.list.is_none(), "limit", "goes only with `list`"),
+            (!table.with.is_empty() && table.list.is_none(), "with", "goes only with `list`"),
             (table.timeout.is_some_and(|span| span.0.is_zero()), "timeout", "must be above zero"),
         ])?;
         let origin = self.file.origin.as_ref().filter(|_| table.fallback.is_none());
@@ -128,6 +131,7 @@ impl PartReader<'_> {
                     layer: layer("list", "lists", name, file.lists.contains_key(name))?,
                     id: id()?,
                     limit,
+                    with: self.merged_lists(limit)?,
                 }),
                 _ => Err(Invalid::new("limit", format!("must be from 1 to {MAX_LIMIT}"))),
             },
@@ -136,6 +140,22 @@ impl PartReader<'_> {
                 "a part has exactly one of get, counter, count, set and list",
             )),
         }
+    }
+
+    fn merged_lists(&self, limit: usize) -> Result<Vec<(String, Template)>, Invalid> {
+        let (with, fault) = (&self.table.with, |cause: String| Invalid::new("with", cause));
+        let most = MAX_MERGED.min(MAX_ITEMS / limit);
+        if 1 + with.len() > most {
+            return Err(fault(format!("with a limit of {limit}, at most {most} lists are merged")));
+        }
+        let list = |text: &String| match text.split_once('/') {
+            Some((name, id)) if self.file.lists.contains_key(name) => {
+                Ok((name.to_owned(), self.template("with", &Some(id.to_owned()))?))
+            }
+            Some((name, _)) => Err(fault(format!("there is no [lists.{name}]"))),
+            None => Err(fault("write each list as NAME/ID, such as \"posts/{id}\"".into())),
+        };
+        with.iter().map(list).collect()
     }
 
     fn template(&self, key: &str, text: &Option<String>) -> Result<Template, Invalid> {

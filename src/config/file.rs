@@ -10,7 +10,7 @@ use super::{
     auth::{AuthTable, JwtTable},
     changes::ChangesTable,
     l1::L1Table,
-    layers::{CounterTable, ListTable, SetTable},
+    layers::{CounterTable, ListTable, SequenceTable, SetTable},
     log::LogTable,
     origin::OriginTable,
     redis::RedisTable,
@@ -48,6 +48,8 @@ pub(crate) struct File {
     pub sets: BTreeMap<String, SetTable>,
     /// Live lists, by name.
     pub lists: BTreeMap<String, ListTable>,
+    /// Sequences of ids, by name.
+    pub sequences: BTreeMap<String, SequenceTable>,
     /// The database whose changed rows purge entries, whoever changed them.
     pub changes: Option<ChangesTable>,
     /// Route keys that apply wherever a route doesn't set them. Its `ignore_` lists are added to a route's.

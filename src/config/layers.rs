@@ -1,4 +1,4 @@
-//! The `[counters.NAME]`, `[sets.NAME]` and `[lists.NAME]` tables.
+//! The `[counters.NAME]`, `[sets.NAME]`, `[lists.NAME]` and `[sequences.NAME]` tables.
 
 use std::time::Duration;
 
@@ -12,6 +12,11 @@ use crate::policy::{Pattern, Routes, Template};
 /// The items on a page of a list, unless the caller says otherwise.
 pub(crate) const DEFAULT_LIMIT: usize = 20;
 pub(crate) const MAX_LIMIT: usize = 1000;
+/// The lists of one merged page.
+pub(crate) const MAX_MERGED: usize = 100;
+/// The `limit`s of all the lists that one call reads, together.
+pub(crate) const MAX_ITEMS: usize = 10_000;
+const MAX_SEGMENT: u64 = 100_000;
 
 /// Numbers that are counted in Redis and written to the origin in batches.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -65,6 +70,20 @@ pub(crate) struct ListTable {
     pub timeout: Option<Span>,
 }
 
+/// Ids that are never given twice.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SequenceTable {
+    /// How many ids a sidecar reserves from Redis at a time, at most 100000. Default: 1000.
+    pub segment: u64,
+}
+
+impl Default for SequenceTable {
+    fn default() -> Self {
+        Self { segment: 1000 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Storage {
@@ -74,7 +93,7 @@ pub(crate) enum Storage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LayerKind {
+pub(crate) enum LayerKind {
     Counter,
     Set,
     List,
@@ -82,7 +101,7 @@ pub enum LayerKind {
 
 impl LayerKind {
     /// Its table, its path in the admin API, and its part of a Redis key.
-    pub fn plural(self) -> &'static str {
+    pub(crate) fn plural(self) -> &'static str {
         match self {
             Self::Counter => "counters",
             Self::Set => "sets",
@@ -134,14 +153,29 @@ pub(super) fn build(file: &File, routes: &mut Routes) -> Result<Vec<Spec>, Inval
         (LayerKind::List, name, AnyTable { table, keep })
     });
     let spec = |(kind, name, table): (LayerKind, &String, AnyTable)| {
-        let here = |cause| Invalid::new(name, cause).under(kind.plural());
-        if file.redis.is_none() {
-            return Err(here("live layers are kept in Redis, so they need [redis]"));
-        }
-        check_name(name).map_err(here)?;
+        check_table(file, kind.plural(), name)?;
         table.spec(kind, name, file, routes).map_err(|fault| fault.under(name).under(kind.plural()))
     };
     counters.chain(sets).chain(lists).map(spec).collect()
+}
+
+pub(super) fn check_sequences(file: &File) -> Result<(), Invalid> {
+    for (name, table) in &file.sequences {
+        check_table(file, "sequences", name)?;
+        if !(1..=MAX_SEGMENT).contains(&table.segment) {
+            let fault = Invalid::new("segment", format!("must be from 1 to {MAX_SEGMENT}"));
+            return Err(fault.under(name).under("sequences"));
+        }
+    }
+    Ok(())
+}
+
+fn check_table(file: &File, kind: &str, name: &str) -> Result<(), Invalid> {
+    let here = |cause| Invalid::new(name, cause).under(kind);
+    if file.redis.is_none() {
+        return Err(here("live layers are kept in Redis, so they need [redis]"));
+    }
+    check_name(name).map_err(here)
 }
 
 pub(super) fn check_name(name: &str) -> Result<(), &'static str> {

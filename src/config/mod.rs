@@ -75,6 +75,7 @@ pub struct Config {
     pub(crate) auth: Option<auth::AuthSettings>,
     pub(crate) filters: BTreeMap<String, filter::FilterTable>,
     pub(crate) layers: Vec<layers::Spec>,
+    pub(crate) sequences: BTreeMap<String, layers::SequenceTable>,
     pub changes: Option<changes::Feed>,
     pub(crate) report_key: Option<ReportKey>,
     pub routes: Arc<Routes>,
@@ -128,13 +129,14 @@ impl Config {
             }
         }
         let layers = layers::build(&file, &mut routes)?;
+        layers::check_sequences(&file)?;
         compose::check(&file, &routes)?;
         let changes = file.changes.as_ref().map(|it| it.validate(&routes, &file.filters));
         let changes = changes.transpose().map_err(|invalid| invalid.under("changes"))?;
         let report_key = file.changes.as_ref().map(changes::ChangesTable::report_key);
         let report_key = report_key.transpose().map_err(|it| it.under("changes"))?.flatten();
         changes.iter().for_each(|feed| routes.tie_to_feed(feed.key()));
-        let File { server, admin, log, l1, redis, filters, .. } = file;
+        let File { server, admin, log, l1, redis, filters, sequences, .. } = file;
         let routes = Arc::new(routes);
         Ok(Self {
             server,
@@ -146,6 +148,7 @@ impl Config {
             auth,
             filters,
             layers,
+            sequences,
             changes,
             report_key,
             routes,

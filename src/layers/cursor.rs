@@ -3,6 +3,8 @@
 //! It names the last item of a page by what the list is sorted on. So it stays right when items
 //! come and go, when that very item has gone, and when the list is loaded again.
 
+use std::cmp::Ordering;
+
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
 use super::{Error, Layer, Score};
@@ -20,6 +22,25 @@ impl Cursor {
             .ok_or(Error::Invalid("the cursor is not one that this list gave"))
     }
 
+    /// The positions of the items in a script's reply, which has two lines for each: its element
+    /// and its score.
+    pub(super) fn of_items(reply: &str) -> Option<Vec<Self>> {
+        let lines: Vec<_> = reply.lines().collect();
+        let position = |[element, score]: &[&str; 2]| {
+            Some(Self { score: score.parse().ok()?, element: (*element).to_owned() })
+        };
+        lines.as_chunks().0.iter().map(position).collect()
+    }
+
+    pub(super) fn member(&self) -> &str {
+        member_of(&self.element)
+    }
+
+    /// The order of a page, which is that of a sorted set in reverse. Less comes first.
+    pub(super) fn order(&self, other: &Self) -> Ordering {
+        other.score.0.total_cmp(&self.score.0).then_with(|| other.element.cmp(&self.element))
+    }
+
     pub fn encode(&self, layer: &str, id: &str) -> String {
         let place = format!("{} {}", self.score, self.element);
         URL_SAFE_NO_PAD.encode([&checksum(layer, id, &place), place.as_bytes()].concat())
@@ -34,6 +55,11 @@ impl Cursor {
         let is_element = !element.is_empty() && !element.contains(char::is_control);
         is_element.then_some(Self { score: score.parse().ok()?, element: element.to_owned() })
     }
+}
+
+/// An element is `TIE:MEMBER`.
+pub(super) fn member_of(element: &str) -> &str {
+    element.split_once(':').map_or(element, |(_, member)| member)
 }
 
 /// Catches a cursor that was cut short or is another list's. Forging one gains nothing.

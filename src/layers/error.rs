@@ -6,7 +6,6 @@ use http::StatusCode;
 
 use super::layer::MAX_BIT;
 use crate::{
-    config::LayerKind,
     message::{Problem, Reason},
     origin::OriginError,
     redis,
@@ -17,8 +16,8 @@ pub(crate) const GARBLED: Error = Error::Redis(redis::Error::Unreadable);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the running configuration has no such table in [{}]", .0.plural())]
-    Unknown(LayerKind),
+    #[error("the running configuration has no such table in [{0}]")]
+    Unknown(&'static str),
     #[error("{0}")]
     Invalid(&'static str),
     #[error("a bitmap's member is an integer from 0 to {MAX_BIT}, with no sign or leading zero")]
@@ -37,6 +36,15 @@ pub enum Error {
     LoadsOnHold(Duration),
     #[error("Redis dropped the key as soon as it was loaded")]
     Evicted,
+    #[error("no segment of ids could be reserved in time")]
+    ReservationTimeout,
+    #[error(
+        "the sequence is {:.0} s ahead of this Redis: its clock is behind, or it is a former primary",
+        .0.as_secs_f64()
+    )]
+    ClockBehind(Duration),
+    #[error("Redis's clock is so far ahead that ids would reach 2^53")]
+    OutOfIds,
 }
 
 /// Why a call to a `load` or `flush` path failed.

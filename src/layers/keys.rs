@@ -30,6 +30,12 @@ pub(crate) fn expiries(redis: &Redis, Bucket(number): Bucket) -> String {
     redis.key(format_args!("live:v1:{{{number}}}:expiries"))
 }
 
+/// A sequence's only key. Its name picks the bucket.
+pub(crate) fn sequence(redis: &Redis, name: &str) -> String {
+    let Bucket(number) = Bucket::of(name);
+    redis.key(format_args!("live:v1:{{{number}}}:sequences:{name}:head"))
+}
+
 /// The keys of one layer.
 pub(crate) struct Keys {
     /// For each bucket, the part of a key before the role.

@@ -11,6 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ::redis::FromRedisValue;
+use futures_util::future::try_join_all;
 use http::{Request, header::ACCEPT};
 use http_body_util::BodyExt;
 use tokio::{
@@ -19,7 +21,10 @@ use tokio::{
 };
 
 use super::{
-    Error, Layer, Name, OriginFailure, Runner, keys::Bucket, listing::Listing, runner::script,
+    Error, Layer, Name, OriginFailure, Runner,
+    keys::Bucket,
+    listing::Listing,
+    runner::{Job, script},
 };
 use crate::{
     message::Body,
@@ -77,6 +82,28 @@ impl Loads {
         let flights = SingleFlight::new(MAX_WAITING, usize::MAX);
         Self { flights, fetching: Semaphore::new(MAX_FETCHING), calls, logged }
     }
+}
+
+/// Runs a script that reads, until it has an answer for every job. In between it loads the ids
+/// whose jobs got nil. `ids` has the layer and id of each job.
+pub(crate) async fn read_or_load<T: FromRedisValue>(
+    script: &Script,
+    shared: &[String],
+    jobs: &[Job],
+    ids: &[(&Arc<Layer>, &Name)],
+) -> Result<Vec<T>, Error> {
+    let Some((first, _)) = ids.first() else { return Ok(Vec::new()) };
+    for _ in 0..ATTEMPTS {
+        let replies: Vec<Option<T>> =
+            first.runner.run_each("layer_read", script, shared, jobs).await?;
+        let missing = ids.iter().zip(&replies).filter(|(_, reply)| reply.is_none());
+        let loads: Vec<_> = missing.map(|((layer, id), _)| load(layer, id)).collect();
+        if loads.is_empty() {
+            return Ok(replies.into_iter().flatten().collect());
+        }
+        try_join_all(loads).await?;
+    }
+    Err(Error::Evicted)
 }
 
 /// Returns once Redis has the id. Callers share one task, which goes on if they all give up.

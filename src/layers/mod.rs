@@ -1,4 +1,5 @@
-//! Counters, sets and lists that live in Redis. `docs/live-layers.md` has their API and key format.
+//! Counters, sets, lists and sequences that live in Redis. `docs/live-layers.md` has their API and
+//! key format.
 //!
 //! Each call is one script, in `lua/`. If the id isn't in Redis, the script says so and does
 //! nothing, `load` fetches it from the origin, and the script runs again. `flush` posts changes.
@@ -15,12 +16,14 @@ mod keys;
 mod layer;
 mod listing;
 mod load;
+mod merge;
 mod push;
 mod read;
 mod runner;
+mod sequence;
 mod values;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -31,6 +34,7 @@ pub(crate) use self::{
     change::{increment, set_flag},
     error::Error,
     layer::Layer,
+    merge::List,
     push::{Push, Scoring, remove},
     read::{Query, Question, Rank, Reading, read},
     values::{Name, Score},
@@ -38,6 +42,7 @@ pub(crate) use self::{
 use self::{
     error::{GARBLED, OriginFailure},
     runner::Runner,
+    sequence::Sequence,
 };
 use crate::{
     config::{Config, LayerKind},
@@ -46,17 +51,19 @@ use crate::{
     telemetry::LayerMetrics,
 };
 
-/// In this order their samples load a list, change a counter, a set and a list, and flush.
+/// In this order their samples load a list, change a counter, a set and a list, read, and flush.
 #[rustfmt::skip]
 pub(crate) static SCRIPTS: &[&Script] = &[
     &load::CLAIM, &load::INSTALL, &load::ABANDON, &change::INCREMENT, &change::FLAG, &push::PUSH,
-    &read::READ, &push::REMOVE, &backlog::SURVEY, &backlog::TAKE, &backlog::SET_ASIDE,
-    &backlog::RETRY, &backlog::CLEAR, &expiry::EXPIRED, &expiry::FORGET,
+    &read::READ, &merge::MERGE, &merge::PASSED, &push::REMOVE, &backlog::SURVEY, &backlog::TAKE,
+    &backlog::SET_ASIDE, &backlog::RETRY, &backlog::CLEAR, &expiry::EXPIRED, &expiry::FORGET,
+    &sequence::RESERVE,
 ];
 
 pub(crate) struct Layers {
     runner: Option<Runner>,
     layers: ArcSwap<Vec<Arc<Layer>>>,
+    sequences: ArcSwap<HashMap<String, Arc<Sequence>>>,
     /// A reload aborts them. That loses nothing: rows stay marked until the origin has them.
     tasks: Mutex<Vec<AbortOnDropHandle<()>>>,
     pub metrics: LayerMetrics,
@@ -65,7 +72,8 @@ pub(crate) struct Layers {
 impl Layers {
     pub(crate) fn new(redis: Option<Arc<Redis>>, metrics: LayerMetrics) -> Arc<Self> {
         let runner = redis.map(|redis| Runner { redis, server: replid::RECENT });
-        Arc::new(Self { runner, layers: ArcSwap::default(), tasks: Mutex::default(), metrics })
+        let (layers, sequences) = Default::default();
+        Arc::new(Self { runner, layers, sequences, tasks: Mutex::default(), metrics })
     }
 
     /// Takes up a configuration, at the start and at each reload.
@@ -96,10 +104,22 @@ impl Layers {
             keep(supervisor.spawn("idempotency keys", expiry::run(runner.clone())));
         }
         self.layers.store(Arc::new(layers));
+
+        let sequences = config.sequences.iter().map(|(name, table)| {
+            let new = |_| Arc::new(Sequence::new(name, table.segment, runner, &self.metrics));
+            let sequence = self.sequence(name).unwrap_or_else(new);
+            sequence.set_segment(table.segment);
+            (name.clone(), sequence)
+        });
+        self.sequences.store(Arc::new(sequences.collect()));
     }
 
     pub(crate) fn get(&self, kind: LayerKind, name: &str) -> Result<Arc<Layer>, Error> {
         let found = self.layers.load().iter().find(|layer| layer.is(kind, name)).cloned();
-        found.ok_or(Error::Unknown(kind))
+        found.ok_or(Error::Unknown(kind.plural()))
+    }
+
+    pub(crate) fn sequence(&self, name: &str) -> Result<Arc<Sequence>, Error> {
+        self.sequences.load().get(name).cloned().ok_or(Error::Unknown("sequences"))
     }
 }

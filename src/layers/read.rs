@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{try_join, try_join_all};
 use serde::Serialize;
 
 use super::{
     Cursor, Error, GARBLED, Layer, Name, Score,
     keys::Bucket,
     layer::is_bit,
-    load::{ATTEMPTS, load},
+    load::read_or_load,
+    merge::{self, List},
     runner::{Job, script},
 };
 use crate::redis::Script;
@@ -31,8 +32,26 @@ pub(crate) enum Question {
     Flag(Name),
     /// Of a list.
     Rank(Name),
-    /// Of a list.
-    Items { limit: usize, after: Option<Cursor> },
+    /// Of a list, merged with any others.
+    Items { limit: usize, after: Option<Cursor>, with: Vec<List> },
+}
+
+impl Question {
+    /// How many counters, sets or lists it reads.
+    pub(crate) fn ids(&self) -> usize {
+        match self {
+            Self::Items { with, .. } => 1 + with.len(),
+            _ => 1,
+        }
+    }
+
+    /// How many items it may read from them.
+    pub(crate) fn items(&self) -> usize {
+        match self {
+            Self::Items { limit, .. } => limit * self.ids(),
+            _ => 0,
+        }
+    }
 }
 
 /// An answer, in the shape that the admin API gives it.
@@ -62,27 +81,31 @@ pub(crate) struct Item {
 
 /// Answers in the order asked, after loading whatever Redis lacks.
 pub(crate) async fn read(queries: &[Query]) -> Result<Vec<Reading>, Error> {
-    let Some(first) = queries.first() else { return Ok(Vec::new()) };
-    let jobs = queries.iter().map(Query::job).collect::<Result<Vec<_>, _>>()?;
-    for _ in 0..ATTEMPTS {
-        let replies: Vec<Option<String>> =
-            first.layer.runner.run_each("layer_read", &READ, &[], &jobs).await?;
-        let pairs = queries.iter().zip(&replies);
-        if replies.iter().all(Option::is_some) {
-            let reading =
-                |(query, reply): (&Query, &Option<String>)| query.reading(reply.as_ref()?);
-            return pairs.map(reading).collect::<Option<_>>().ok_or(GARBLED);
-        }
-        let missing = pairs.filter(|(_, reply)| reply.is_none());
-        let loads: Vec<_> = missing.map(|(query, _)| load(&query.layer, &query.id)).collect();
-        try_join_all(loads).await?;
-    }
-    Err(Error::Evicted)
+    let is_merged = |query: &Query| query.question.ids() > 1;
+    let (merged, plain): (Vec<_>, Vec<_>) = queries.iter().partition(|query| is_merged(query));
+    let jobs = plain.iter().map(|query| query.job()).collect::<Result<Vec<_>, _>>()?;
+    let ids: Vec<_> = plain.iter().map(|query| (&query.layer, &query.id)).collect();
+    let pages: Vec<_> = merged.into_iter().map(Query::merged).collect();
+    let (replies, pages) =
+        try_join(read_or_load::<String>(&READ, &[], &jobs, &ids), try_join_all(pages)).await?;
+    let (mut replies, mut pages) = (replies.into_iter(), pages.into_iter());
+    let reading = |query: &Query| {
+        if is_merged(query) { pages.next() } else { query.reading(&replies.next()?) }
+    };
+    queries.iter().map(reading).collect::<Option<_>>().ok_or(GARBLED)
 }
 
 impl Query {
     pub(crate) async fn answer(self) -> Result<Reading, Error> {
         read(&[self]).await?.pop().ok_or(GARBLED)
+    }
+
+    async fn merged(&self) -> Result<Reading, Error> {
+        let Question::Items { limit, after, with } = &self.question else { return Err(GARBLED) };
+        let others = with.iter().map(|list| (&list.layer, &list.id));
+        let lists = [(&self.layer, &self.id)].into_iter().chain(others).collect();
+        let (items, next) = merge::page(lists, *limit, after.clone()).await?;
+        Ok(self.page(&items, next.as_ref()))
     }
 
     fn job(&self) -> Result<Job, Error> {
@@ -95,8 +118,8 @@ impl Query {
             }
             Question::Rank(member) => ("place", member.to_string()),
             // One more than asked for shows whether another page follows.
-            Question::Items { limit, after: None } => ("items", (limit + 1).to_string()),
-            Question::Items { limit, after: Some(Cursor { score, element }) } => {
+            Question::Items { limit, after: None, .. } => ("items", (limit + 1).to_string()),
+            Question::Items { limit, after: Some(Cursor { score, element }), .. } => {
                 ("items", format!("{} {score} {element}", limit + 1))
             }
         };
@@ -124,23 +147,18 @@ impl Query {
         })
     }
 
-    /// The reply has two lines for each item: its `TIE:MEMBER`, and its score.
     fn items(&self, reply: &str, limit: usize) -> Option<Reading> {
-        let lines: Vec<_> = reply.lines().collect();
-        let (found, _) = lines.as_chunks();
+        let found = Cursor::of_items(reply)?;
         let (page, beyond) = found.split_at(limit.min(found.len()));
-        let item = |[element, score]: &[&str; 2]| {
-            Some(Item { member: element.split_once(':')?.1.to_owned(), score: score.parse().ok()? })
-        };
-        let items = page.iter().map(item).collect::<Option<_>>()?;
-        let next = match page.last() {
-            Some([element, score]) if !beyond.is_empty() => {
-                let last = Cursor { score: score.parse().ok()?, element: (*element).to_owned() };
-                Some(last.encode(&self.layer.label, &self.id))
-            }
-            _ => None,
-        };
-        Some(Reading::Items { items, next })
+        Some(self.page(page, page.last().filter(|_| !beyond.is_empty())))
+    }
+
+    fn page(&self, items: &[Cursor], next: Option<&Cursor>) -> Reading {
+        let item = |item: &Cursor| Item { member: item.member().to_owned(), score: item.score };
+        Reading::Items {
+            items: items.iter().map(item).collect(),
+            next: next.map(|next| next.encode(&self.layer.label, &self.id)),
+        }
     }
 }
 

@@ -20,7 +20,7 @@ const COMMANDS: &str = "
     XRANGE @stream - + COUNT 1;
     ZADD @sorted GT 1 a; ZCARD @sorted; ZSCORE @sorted a; ZRANGE @sorted 0 1 BYSCORE LIMIT 0 1;
     ZREM @sorted a; ZREMRANGEBYRANK @sorted 0 1";
-/// Those that only counters, sets and lists need.
+/// Those that only the live layers need.
 const LAYER_COMMANDS: &str = "
     SADD @members a; SISMEMBER @members a; SCARD @members; SREM @members a; TYPE @members;
     SETBIT @bits 1 1; GETBIT @bits 1; BITCOUNT @bits; PERSIST @bits; RENAME @bits @renamed;

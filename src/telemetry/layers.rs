@@ -8,6 +8,7 @@ use super::Catalogue;
 pub(crate) struct LayerMetrics {
     loads: IntCounterVec,
     flushes: IntCounterVec,
+    reservations: IntCounterVec,
     unflushed: IntGaugeVec,
     age: GaugeVec,
     refused: IntGaugeVec,
@@ -15,7 +16,7 @@ pub(crate) struct LayerMetrics {
     pub fallbacks: IntCounterVec,
 }
 
-/// The calls to one `load` or `flush` path.
+/// The calls to one `load` or `flush` path, or a sequence's reservations.
 pub(crate) struct CallCounters {
     ok: IntCounter,
     failed: IntCounter,
@@ -39,6 +40,11 @@ impl LayerMetrics {
             flushes: catalogue.counters(
                 "seawall_layer_flushes_total",
                 "Calls to a layer's flush path: ok or failed.",
+                &["layer", "result"],
+            ),
+            reservations: catalogue.counters(
+                "seawall_layer_reservations_total",
+                "Segments of ids that a sequence asked Redis for: ok or failed.",
                 &["layer", "result"],
             ),
             unflushed: catalogue.gauges(
@@ -70,6 +76,10 @@ impl LayerMetrics {
 
     pub(crate) fn loads(&self, layer: &str) -> CallCounters {
         CallCounters::new(&self.loads, layer)
+    }
+
+    pub(crate) fn reservations(&self, layer: &str) -> CallCounters {
+        CallCounters::new(&self.reservations, layer)
     }
 
     pub(crate) fn flushes(&self, layer: &str) -> FlushSeries {

@@ -1,19 +1,6 @@
 -- For each query, KEYS: head, body, ties. ARGV: the question, idle, and a member or a range.
 -- Each answer is lines of text, or nil for what must be loaded.
 
--- How many items come before the one that follows a cursor.
-local function rank_after(body, score, element)
-  if tonumber(call('ZSCORE', body, element)) == tonumber(score) then
-    return call('ZREVRANK', body, element) + 1
-  end
-  -- That item has gone or moved. A temporary member at its old position gives the rank at once.
-  local stand_in = element .. '\0'
-  call('ZADD', body, score, stand_in)
-  local rank = call('ZREVRANK', body, stand_in)
-  call('ZREM', body, stand_in)
-  return rank
-end
-
 local function items(body, range)
   local limit, score, element = string.match(range, '^(%d+) ?([^ ]*) ?(.*)$')
   local first = score == '' and 0 or rank_after(body, score, element)
@@ -25,11 +12,7 @@ local function answer(head, body, ties, question, idle, detail)
   if not value then
     return false
   end
-  -- Most reads write nothing.
-  local left, full = call('PTTL', head), tonumber(idle)
-  if left >= 0 and (left < full * 0.9 or left > full) then
-    retain(head, body, idle)
-  end
+  note_read(head, body, idle)
 
   if question == 'bit' or question == 'flag' then
     local present = form == 'set' and call('SISMEMBER', body, detail)

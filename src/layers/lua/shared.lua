@@ -29,6 +29,12 @@ local function is_large(head, body)
   return tonumber(call('HGET', head, 'value') or 0) > MAX_EXPIRING and call('EXISTS', body) == 1
 end
 
+-- Whether what was written under this `master_replid` and `run_id` can't have gone back in time since.
+-- A backup or a first replica changes only the replid.
+local function is_this_server(server, process)
+  return server == SERVER or (process == PROCESS and NEVER_PROMOTED == '1')
+end
+
 -- The value or the number of members, as text, the body's type, and whether the origin may have
 -- flushed rows that it lacks. Nothing if it must be loaded.
 local function held(head, body, idle, is_counter)
@@ -43,9 +49,8 @@ local function held(head, body, idle, is_counter)
   if not is_whole then
     return
   end
-  -- Adopt this server's id if the data can't have gone back in time: it was made while its layer
-  -- had no `load`, or only a backup or a first replica changed the replid.
-  if not server or (server ~= SERVER and process == PROCESS and NEVER_PROMOTED == '1') then
+  -- A key has no server if it was made while its layer had no `load`.
+  if not server or (server ~= SERVER and is_this_server(server, process)) then
     server = SERVER
     call('HSET', head, 'server', SERVER, 'process', PROCESS)
   end
@@ -66,6 +71,14 @@ local function retain(head, body, idle)
     else
       call('PEXPIRE', key, idle)
     end
+  end
+end
+
+-- Extends the keys' lifetime once a tenth of it has passed, so that most reads write nothing.
+local function note_read(head, body, idle)
+  local left, full = call('PTTL', head), tonumber(idle)
+  if left >= 0 and (left < full * 0.9 or left > full) then
+    retain(head, body, idle)
   end
 end
 
@@ -138,6 +151,19 @@ end
 local function place_of(body, element)
   local rank = call('ZREVRANK', body, element)
   return rank and digits(rank + 1) .. '\n' .. call('ZSCORE', body, element) or ''
+end
+
+-- How many items come before the one that follows a cursor.
+local function rank_after(body, score, element)
+  if tonumber(call('ZSCORE', body, element)) == tonumber(score) then
+    return call('ZREVRANK', body, element) + 1
+  end
+  -- That item is not there. A temporary member at its position gives the rank at once.
+  local stand_in = element .. '\0'
+  call('ZADD', body, score, stand_in)
+  local rank = call('ZREVRANK', body, stand_in)
+  call('ZREM', body, stand_in)
+  return rank
 end
 
 -- A load under way may have read the database before this change, so it must apply it afterwards.

@@ -27,10 +27,26 @@ pub struct Part {
 #[derive(Clone, Debug)]
 pub enum PartSource {
     Get(Template),
-    Counter { layer: String, id: Template },
-    Count { layer: String, id: Template },
-    Flag { layer: String, id: Template, member: Template },
-    List { layer: String, id: Template, limit: usize },
+    Counter {
+        layer: String,
+        id: Template,
+    },
+    Count {
+        layer: String,
+        id: Template,
+    },
+    Flag {
+        layer: String,
+        id: Template,
+        member: Template,
+    },
+    /// `with` has the layer and id of each list that it is merged with.
+    List {
+        layer: String,
+        id: Template,
+        limit: usize,
+        with: Vec<(String, Template)>,
+    },
 }
 
 impl Page {
@@ -47,9 +63,8 @@ impl PartSource {
         let has_user = |template: &Template| template.names().any(|name| name == USER);
         match self {
             Self::Get(path) => has_user(path),
-            Self::Counter { id, .. } | Self::Count { id, .. } | Self::List { id, .. } => {
-                has_user(id)
-            }
+            Self::Counter { id, .. } | Self::Count { id, .. } => has_user(id),
+            Self::List { id, with, .. } => has_user(id) || with.iter().any(|(_, id)| has_user(id)),
             Self::Flag { id, member, .. } => has_user(id) || has_user(member),
         }
     }

@@ -11,7 +11,7 @@ use super::{Depth, fetch};
 use crate::{
     config::LayerKind,
     guard::Verdict,
-    layers::{self, Name, Query, Question, Reading},
+    layers::{self, List, Name, Query, Question, Reading},
     message::{Caller, Problem, Reason},
     policy::{
         Part, PartSource, Template,
@@ -120,8 +120,13 @@ impl<'a, 'm> Assembly<'a, 'm> {
             PartSource::Flag { layer, id, member } => {
                 (LayerKind::Set, layer, id, Question::Flag(name(member)?))
             }
-            PartSource::List { layer, id, limit } => {
-                (LayerKind::List, layer, id, Question::Items { limit: *limit, after: None })
+            PartSource::List { layer, id, limit, with } => {
+                let list = |(layer, id): &(String, Template)| {
+                    let layer = self.proxy.layers.get(LayerKind::List, layer);
+                    Ok(List { layer: layer.map_err(for_clients)?, id: name(id)? })
+                };
+                let with = with.iter().map(list).collect::<Result<_, Problem>>()?;
+                (LayerKind::List, layer, id, Question::Items { limit: *limit, after: None, with })
             }
         };
         let layer = self.proxy.layers.get(kind, layer).map_err(for_clients)?;

@@ -72,7 +72,10 @@ async fn every_toml_block_in_the_manual_is_accepted() {
         for block in block.captures_iter(&read(&page)) {
             let table: toml::Table = block[1].parse().unwrap_or_else(|e| panic!("{page}: {e}"));
             let mut base = String::from("origin.url = 'http://127.0.0.1:3000'\n");
-            if ["redis", "counters", "sets", "lists"].iter().any(|key| table.contains_key(*key)) {
+            if ["redis", "counters", "sets", "lists", "sequences"]
+                .iter()
+                .any(|key| table.contains_key(*key))
+            {
                 base += "redis = { url = 'redis://127.0.0.1', namespace = 'shop' }";
             }
             accepts(&page, &merge(&[&base, &block[1]])).await;

@@ -12,7 +12,11 @@ fn refuses(toml: &str, cause: &str) {
 #[test]
 fn a_senseless_layer_is_refused_with_its_line() {
     refuses("[counters.views]", "need [redis]");
+    refuses("[sequences.orders]", "need [redis]");
     for (toml, cause) in [
+        ("[sequences.'a{b}']", "a name has"),
+        ("sequences.orders.segment = 0", "from 1 to 100000"),
+        ("sequences.orders.segment = 100001", "from 1 to 100000"),
         ("[sets.'a{b}']", "a name has"),
         ("counters.views.flush = '/views'", "needs `load`"),
         ("counters.views.load = '/views'", "counters.views.load: write a path"),
@@ -42,6 +46,10 @@ fn a_senseless_page_is_refused_with_its_line() {
         ("compose.a = { count = 'likes' }", "compose.a.id"),
         ("compose.a = { count = 'likes', id = '1', member = '2' }", "only with `set`"),
         ("compose.a = { list = 'feed', id = '1', limit = 0 }", "from 1 to 1000"),
+        ("compose.a = { count = 'likes', id = '1', with = ['feed/2'] }", "only with `list`"),
+        ("compose.a = { list = 'feed', id = '1', with = ['2'] }", "as NAME/ID"),
+        ("compose.a = { list = 'feed', id = '1', with = ['likes/2'] }", "no [lists.likes]"),
+        ("compose.a = { list = 'feed', id = '1', with = ['feed/{user}'] }", "needs [auth]"),
         ("compose.a = { set = 'likes', id = '{id}', member = '{user}' }", "needs [auth]"),
         ("compose.a = { get = '/a/{user}' }\nparams.user = {}", "comes only from [auth]"),
         ("compose.'a\"b' = { get = '/a' }", "a name has"),

@@ -1,4 +1,4 @@
-//! Counters, sets, lists and composed pages.
+//! Counters, sets, lists, sequences and composed pages.
 
 mod bad_input;
 mod configuration;
@@ -10,9 +10,11 @@ mod format;
 mod lists;
 mod loads;
 mod memory;
+mod merged_lists;
 mod pages;
 mod refused_rows;
 mod restores;
+mod sequences;
 mod sets;
 mod topologies;
 
@@ -40,6 +42,8 @@ const LAYERS: &str = r#"
     load = "/internal/feeds/{id}"
 
     [lists.board]
+
+    [sequences.orders]
 "#;
 
 /// The same paths, with nothing else set.
@@ -48,6 +52,7 @@ const DEFAULTS: &str = r#"
     sets.likes = { load = "/internal/likes/{id}", flush = "/internal/likes" }
     lists.feed = { load = "/internal/feeds/{id}" }
     lists.board = {}
+    sequences.orders = {}
 "#;
 
 const QUICK: &str = "counters.views.flush_every = '20ms'\nsets.likes.flush_every = '20ms'";
@@ -91,6 +96,10 @@ trait Layered {
 
     fn push(&self, list: &str, item: Value) -> Call {
         self.call("POST", &format!("lists/{list}")).json(item)
+    }
+
+    fn ids(&self, count: u64) -> Call {
+        self.call("POST", "sequences/orders").json(json!({ "count": count }))
     }
 
     fn batch(&self, paths: impl IntoIterator<Item: std::fmt::Display>) -> Call {

@@ -22,6 +22,15 @@ async fn everything_works(fleet: &Fleet, database: &Database, round: &str) {
         add.header("idempotency-key", count).await.status(200);
     }
 
+    let merged =
+        fleet[0].read(&format!("lists/feed/{round}0?with=board/{}", ids.join(",board/"))).await;
+    assert_eq!(members_of(&merged), ["u1", "new", "old"]);
+    let mut firsts = Vec::new();
+    for sidecar in &fleet.sidecars {
+        firsts.push(sidecar.ids(1).await.status(200).json()["first"].as_u64().unwrap());
+    }
+    assert!(firsts[0] < firsts[1]);
+
     let paths = |id| {
         [
             format!("lists/board/{id}/u1"),

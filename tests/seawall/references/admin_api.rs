@@ -11,6 +11,7 @@ const EVERYTHING: &str = r#"
     counters.NAME = { load = "/views/{id}", flush = "/views" }
     sets.NAME = { load = "/likes/{id}", flush = "/likes" }
     lists.NAME = {}
+    sequences.NAME = {}
 
     [[routes]]
     path = "/shops/{id}"
