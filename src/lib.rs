@@ -52,7 +52,10 @@ pub mod internals {
             list::{self, ListFormat},
         },
         layers::Cursor,
-        learn::sql::{Analyzer, Dependencies, Reads, Refusal, Wide},
+        learn::{
+            report::{BadReport, Report, Statement},
+            sql::{Analyzer, Dependencies, Reads, Refusal, Wide},
+        },
         message::{
             Body, Caller, Coding, Inbound, Peer, Selection, cache_control::Directives, coding,
             conditions, forwarded, path, peer,

@@ -37,6 +37,8 @@ class Entrant:
     label: str = ""
     body: bytes = bodies.SMALL
     meanwhile: Callable[[], AbstractContextManager[None]] = nullcontext
+    verified: float = 0
+    """The share of its hits that Seawall is set to fetch again."""
 
     @property
     def name(self) -> str:
@@ -131,7 +133,7 @@ def _check_round(entrant: Entrant, totals: wrk.Totals, counts: Counter[str]) -> 
 
     writes = 0 if outcome == "bypass" else counts["bypass"]
     fetched = (counts["origin"] - writes) / totals.requests
-    share = fetched if outcome == "bypass" else 1 - fetched
+    share = fetched if outcome == "bypass" else 1 - fetched + entrant.verified
     require(share >= LEAST_SHARE, f"{name} sent {fetched:.1%} of requests to the origin")
     if isinstance(entrant.proxy, Seawall):
         share = counts[outcome] / totals.requests

@@ -38,7 +38,8 @@ class Database(ABC):
     def __init__(self, lab: Lab, rows: int) -> None:
         self._lab, self._port = lab, free_port()
         url = self._start(lab.directory("database", in_memory=True), rows)
-        self.mapping = f"[changes]\n{url}\n{MAPPING}\n"
+        self.changes = f"[changes]\n{url}\n"
+        self.mapping = f"{self.changes}{MAPPING}\n"
 
     def session(self) -> Session:
         session = Session(self._lab, self._client())

@@ -18,15 +18,16 @@ class Origin:
 
 
 class FastOrigin(Origin):
-    """See conf/origin.conf for its paths."""
+    """See conf/origin.conf for its paths. Those below /learned/ have the `report`."""
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, report: str = "") -> None:
         super().__init__()
         self._directory = directory = lab.directory("origin")
         self._looks = 0
         (directory / "lists").mkdir()
         (directory / "large.json").write_bytes(bodies.LARGE)
-        text = configuration("origin.conf", port=self.port, small_body=bodies.SMALL.decode())
+        small = bodies.SMALL.decode()
+        text = configuration("origin.conf", port=self.port, small_body=small, report=report)
         (directory / "nginx.conf").write_text(text)
         command = ["nginx", "-e", "stderr", "-p", str(directory), "-c", "nginx.conf"]
         wait_for_listener(lab.spawn(command, directory), self.port)

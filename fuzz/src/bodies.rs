@@ -1,6 +1,10 @@
 //! Bodies that Seawall looks into.
 
-use seawall::internals::{Digests, Field, ListFormat, ShortId, difference, list};
+use std::io::Write;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::{Compression, write::ZlibEncoder};
+use seawall::internals::{Digests, Field, ListFormat, Report, ShortId, difference, list};
 use serde_json::{Value, value::RawValue};
 
 fn ids_in(text: &[u8]) -> Option<(ListFormat, Vec<ShortId>)> {
@@ -41,5 +45,18 @@ pub fn difference(input: &[u8]) -> Option<()> {
     }
     let ignored = [Field::parse(str::from_utf8(lines.next()?).ok()?)];
     assert!(found.is_some() || difference::find(old, new, &ignored).is_none());
+    Some(())
+}
+
+/// The input as a header, as its zlib stream, and as its JSON, which must survive the encoding.
+pub fn report(input: &[u8]) -> Option<()> {
+    let _ = Report::decode(input);
+    let _ = Report::decode(STANDARD.encode(input).as_bytes());
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(input).unwrap();
+    let report = Report::decode(STANDARD.encode(encoder.finish().unwrap()).as_bytes()).ok()?;
+    // A field that the reader skips may hold what `Value` refuses, such as a huge number.
+    let json: Value = serde_json::from_slice(input).ok()?;
+    assert_eq!(json.get("complete").or(json.get(1)), Some(&report.complete.into()));
     Some(())
 }

@@ -20,6 +20,7 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| match std::env::var("FUZZ_TAR
     Ok("templates") => paths::templates,
     Ok("id_list") => bodies::id_list,
     Ok("difference") => bodies::difference,
+    Ok("report") => bodies::report,
     Ok("entry") => stored::entry,
     Ok("event") => stored::event,
     Ok("cursor") => stored::cursor,

@@ -3,3 +3,4 @@
 mod configurations;
 mod demo;
 mod json_server;
+mod learned;

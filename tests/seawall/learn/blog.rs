@@ -26,7 +26,7 @@ pub const PAGES: [&str; 7] =
     ["/count", "/front", "/likes/a", "/likes/b", "/posts/a", "/posts/b", "/posts/c"];
 
 pub struct Blog {
-    pub database: Database,
+    _database: Database,
     pub application: Application,
     pub fleet: Fleet,
 }
@@ -59,7 +59,7 @@ impl Blog {
     pub async fn with(kind: Kind, more: &str, plan: impl FnOnce(Plan) -> Plan) -> Self {
         let (database, application) = install(kind).await;
         let fleet = plan(Fleet::plan(&toml(&database, more)).origin(&application.origin));
-        let blog = Self { database, application, fleet: fleet.start(2).await };
+        let blog = Self { _database: database, application, fleet: fleet.start(2).await };
         up_to_date(&blog.fleet).await;
         blog
     }
