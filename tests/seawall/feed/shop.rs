@@ -181,7 +181,10 @@ pub struct Cached(Vec<(String, u64)>);
 
 impl Cached {
     pub async fn on(sidecar: &Sidecar, pages: &[&str]) -> Self {
-        let answers = all(pages.iter().map(|page| sidecar.get(page))).await;
+        let mut answers = Vec::new();
+        for few in pages.chunks(10) {
+            answers.extend(all(few.iter().map(|page| sidecar.get(page))).await);
+        }
         let serials = answers.iter().map(|answer| answer.number("x-serial"));
         Self(pages.iter().map(|page| page.to_string()).zip(serials).collect())
     }
