@@ -31,9 +31,11 @@ def on_each(lab: Lab, measure: Callable[[Lab, type[Database]], Result]) -> Resul
     """Measures one kind of database after the other, each with processes of its own."""
     results = []
     for kind in KINDS:
-        with Lab(lab.settings) as own:
-            own.processes = lab.processes
-            results.append(measure(own, kind))
+        # After a failure it stays open, so that its processes' output can be shown.
+        own = lab.enter_context(Lab(lab.settings))
+        lab.processes = own.processes
+        results.append(measure(own, kind))
+        own.close()
     table = {name: figures for result in results for name, figures in result.table.items()}
     return Result(table, [target for result in results for target in result.targets])
 
