@@ -11,6 +11,7 @@ use std::{
 
 use tokio::{
     sync::{mpsc, oneshot},
+    task::yield_now,
     time::{Instant, sleep_until},
 };
 use tokio_postgres::Statement;
@@ -41,6 +42,8 @@ const CONFIRM_EVERY: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(15);
 /// With this many rows waiting for a commit to become visible, the stream isn't read.
 const MAX_HELD_ROWS: u64 = 20_000;
+/// A bulk update keeps the socket full, and requests on the same thread must get their turn.
+const FRAMES_PER_TURN: usize = 64;
 const SHORTEST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(50);
 
@@ -165,7 +168,12 @@ impl Reader {
     }
 
     async fn decode(&mut self) -> Result<(), Error> {
+        let mut count = 0;
         while let Some(frame) = self.stream.next_frame()? {
+            count += 1;
+            if count % FRAMES_PER_TURN == 0 {
+                yield_now().await;
+            }
             match frame {
                 Frame::Data { message, is_whole: false, .. } => self.decoder.skip(message)?,
                 Frame::Data { message, sent, .. } => {
