@@ -30,7 +30,7 @@ pub use self::{
     app::App,
     cli::main,
     config::{Config, ConfigError, Overrides},
-    message::{Outcome, Reason},
+    message::{Cause, Outcome, Reason},
     system::Clock,
 };
 

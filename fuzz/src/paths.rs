@@ -34,7 +34,7 @@ pub fn paths(input: &[u8]) -> Option<()> {
     let ending = Ending::Answered { status: StatusCode::OK, headers: &head.headers, body: None };
     let any_route = FleetShapes { shapes: &Shapes::default(), is_complete: false };
     let change = Write::of(&head).effects(&ROUTES, &ROUTES).change(ending, any_route);
-    let drops = |step: &Step| matches!(step, Step::Purge(_, tag) if tags.contains(tag));
+    let drops = |step: &Step| matches!(step, Step::Purge(_, tag, _) if tags.contains(tag));
     assert!(change.steps.iter().any(drops), "{sent:?}");
     Some(())
 }

@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     asked::{Asked, parse_headers},
-    snapshot::{RouteCounts, Snapshot},
+    snapshot::{RouteCounts, Snapshot, WideTable},
 };
 use super::{Reply, ok};
 use crate::{
     inspect::{
-        explain,
+        Inspector, explain,
         traffic::{Rehearsal, Traffic},
     },
     message::{Body, Inbound, Outcome, Problem, path, peer},
@@ -38,11 +38,11 @@ pub(crate) struct Warmed {
     pub differs_in: BTreeSet<String>,
 }
 
-pub(crate) async fn explain(proxy: &Arc<Proxy>, traffic: &Traffic, mut asked: Asked) -> Reply {
+pub(crate) async fn explain(proxy: &Arc<Proxy>, inspector: &Inspector, mut asked: Asked) -> Reply {
     let body = Body::held(asked.body.take().unwrap_or_default());
-    let request = asked.complete(proxy, traffic)?;
+    let request = asked.complete(proxy, &inspector.traffic)?;
     let mut sent = Inbound { head: request.head.clone(), body, caller: request.caller };
-    let mut explanation = explain::explain(proxy, traffic, &mut sent).await;
+    let mut explanation = explain::explain(proxy, inspector, &mut sent).await;
     if explanation.key.is_some() {
         explanation.notes.extend(request.note());
     }
@@ -95,5 +95,5 @@ pub(crate) async fn warm(proxy: &Arc<Proxy>, traffic: &Traffic, asked: Asked) ->
 }
 
 pub(crate) fn top(state: &State, proxy: &Proxy) -> Reply {
-    ok(Snapshot::take(&state.catalogue, proxy, &state.inspector.traffic))
+    ok(Snapshot::take(&state.catalogue, proxy, &state.inspector))
 }

@@ -87,7 +87,7 @@ impl Admin {
             }
             ("GET", Resource::Top) => inspect::top(&self.state, proxy),
             ("POST", Resource::Explain) => {
-                inspect::explain(proxy, traffic, read_json(body).await?).await
+                inspect::explain(proxy, &self.state.inspector, read_json(body).await?).await
             }
             ("POST", Resource::Warm) => inspect::warm(proxy, traffic, read_json(body).await?).await,
             ("POST", Resource::Purge) => {

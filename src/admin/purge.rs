@@ -14,7 +14,7 @@ use crate::{
         schedule::{Purge, PurgeId, ScheduledPurges},
     },
     message::{Problem, response},
-    policy::{Change, FilterKey, Id, route::id},
+    policy::{Change, FilterKey, Id, PurgerKind, route::id},
     proxy::Proxy,
     system::Millis,
 };
@@ -92,7 +92,7 @@ pub(crate) async fn teach(proxy: &Proxy, name: &str, lesson: Lesson) -> Reply {
             .ok_or_else(|| Problem::bad_request("each id must be a string or a number"))?;
         change = change.learn(filter, Id::of(&id));
     }
-    deliver(proxy, change).await
+    deliver(proxy, change.by(PurgerKind::Hand)).await
 }
 
 pub(crate) async fn sync(proxy: &Proxy) -> Reply {

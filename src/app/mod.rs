@@ -30,8 +30,8 @@ use crate::{
     system::{Clock, Supervisor},
     telemetry::{
         AuditMetrics, Catalogue, ChangeMetrics, FilterMetrics, FleetMetrics, LayerMetrics,
-        LearnMetrics, OriginMetrics, ProcessMetrics, RedisMetrics, RequestMetrics, ScheduleMetrics,
-        TierMetrics,
+        LearnMetrics, OriginMetrics, ProcessMetrics, PurgerMetrics, RedisMetrics, RequestMetrics,
+        ScheduleMetrics, TierMetrics,
     },
 };
 
@@ -77,7 +77,8 @@ impl Parts {
         let consistency = settings.map(|settings| settings.consistency).unwrap_or_default();
         let metrics = FleetMetrics::new(catalogue);
         let fleet = Fleet::new(redis.clone(), consistency, clock.clone(), metrics, supervisor);
-        let inspector = Arc::new(Inspector::new(AuditMetrics::new(catalogue)));
+        let inspector =
+            Arc::new(Inspector::new(AuditMetrics::new(catalogue), PurgerMetrics::new(catalogue)));
         let tier_metrics = TierMetrics::new(catalogue);
         let parts = Self {
             foundation: Foundation {

@@ -1,12 +1,14 @@
 //! `seawall explain`.
 
+use std::time::Duration;
+
 use super::{
     admin::AdminPort,
     output::{one_line, print, print_json, size},
 };
 use crate::{
     admin::inspect::Asked,
-    inspect::explain::{Explanation, Held},
+    inspect::explain::{Explanation, Held, MissCause},
 };
 
 #[derive(clap::Args)]
@@ -56,6 +58,7 @@ fn rows(explanation: Explanation) -> Vec<(&'static str, Vec<String>)> {
         ("request", vec![format!("{method} {url}")]),
         ("route", vec![explanation.route.unwrap_or("none".into())]),
         ("outcome", [outcome + &why].into_iter().chain(advice).collect()),
+        ("cause", explanation.cause.map(cause).unwrap_or_default()),
     ];
     if let Some(key) = explanation.key {
         let credentials = key.credentials.iter().map(|name| format!("{name} = ***"));
@@ -75,11 +78,19 @@ fn rows(explanation: Explanation) -> Vec<(&'static str, Vec<String>)> {
         }
     }
     rows.extend([
+        ("depends on", explanation.depends_on),
         ("tags", listed(explanation.tags)),
         ("split", explanation.splits.into_iter().map(|split| split.advice).collect()),
         ("notes", explanation.notes),
     ]);
     rows
+}
+
+fn cause(MissCause { name, advice, purged_by, purged_seconds_ago }: MissCause) -> Vec<String> {
+    let purge = purged_by.zip(purged_seconds_ago).map(|(by, seconds)| {
+        format!(" by {by}, {} ago", humantime::format_duration(Duration::from_secs(seconds)))
+    });
+    vec![name + &purge.unwrap_or_default(), advice]
 }
 
 fn described(entry: &Held) -> String {

@@ -2,6 +2,7 @@
 
 mod figures;
 mod health;
+mod losses;
 mod screen;
 
 use std::{

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     config::changes::{Table, Target},
     message::path,
-    policy::{Change, Id, Strength::Hard, TagName, Template},
+    policy::{Change, Id, Purger, Strength::Hard, TagName, Template},
 };
 
 /// A template that one transaction fills in more ways than this is purged as a whole.
@@ -130,18 +130,22 @@ impl Impact {
     }
 
     pub(crate) fn change(&self) -> Change {
-        let learned =
-            self.matches.iter().filter_map(|(at, it)| Some((self.tables.learned(*at)?, it)));
-        let change = learned.fold(Change::default(), |change, (table, it)| it.purge(table, change));
-        self.reaches.iter().fold(change, |change, ((index, position), reach)| {
-            let (target, template) = &self.tables[*index].targets[*position];
-            match reach {
+        let purger = |index: &usize| Purger::table(&self.tables[*index].name);
+        let learned = self.matches.iter().filter_map(|(index, matches)| {
+            Some(matches.purge(self.tables.learned(*index)?, Change::default()).by(purger(index)))
+        });
+        let mapped = self.reaches.iter().map(|((index, position), reach)| {
+            let ((target, template), change) =
+                (&self.tables[*index].targets[*position], Change::default());
+            let change = match reach {
                 Reach::Exactly(texts) => {
                     texts.iter().fold(change, |change, text| exact(change, *target, text))
                 }
                 Reach::Wide => wide(change, *target, template),
-            }
-        })
+            };
+            change.by(purger(index))
+        });
+        learned.chain(mapped).collect()
     }
 }
 
@@ -261,7 +265,7 @@ mod tests {
     }
 
     fn steps(change: Change) -> BTreeSet<Step> {
-        change.steps.into_iter().collect()
+        change.by(Purger::default()).steps.into_iter().collect()
     }
 
     #[test]

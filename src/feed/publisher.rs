@@ -26,7 +26,7 @@ use super::{
 use crate::{
     fleet::{Delivery, Receipt},
     policy::{
-        Change, Strength, Tag,
+        Change, PurgerKind, Strength, Tag,
         invalidation::{
             row_pattern::RowPattern,
             signal::{Era, Signal},
@@ -93,7 +93,7 @@ impl<'a> Publisher<'a> {
         let mut change = Change::default();
         if is_new_era && self.subscription.feed.learns {
             let begin = self.subscription.signals([Signal::Begin(self.era)]);
-            change = begin.purge(Strength::Hard, [Tag::LEARNED]);
+            change = begin.purge(Strength::Hard, [Tag::LEARNED]).by(PurgerKind::Schema);
         }
         if has_gap {
             let mut impact = Impact::new(&self.tables);

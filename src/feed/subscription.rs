@@ -78,7 +78,7 @@ impl Subscription {
     pub(super) fn new(feed: &Feed, fleet: Arc<Fleet>, metrics: &ChangeMetrics) -> Self {
         let mapped = Impact::everything(&Arc::new(Tables::mapped(&feed.tables))).change().steps;
         let mapped = mapped.into_iter().filter_map(|step| match step {
-            Step::Purge(_, tag) => Some(tag),
+            Step::Purge(_, tag, _) => Some(tag),
             _ => None,
         });
         let subscription = Self {

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut};
 use super::protocol::rule::Rule;
 use crate::{
     policy::{
-        FilterKey, Id, Prehashed, Step, Strength, Tag,
+        FilterKey, Id, Prehashed, Purger, Step, Strength, Tag,
         invalidation::{
             row_pattern::{RowPattern, TableId},
             signal::{Era, FeedKey, Signal},
@@ -42,9 +42,11 @@ impl Event {
             false
         });
         steps.sort_unstable();
-        steps.dedup();
+        steps.dedup_by(|a, b| a.repeats(b));
         scopes.extend(steps.iter().filter_map(|step| match *step {
-            Step::Purge(_, tag) | Step::Unconfirm(tag) => (!scoped.contains(&tag)).then_some(tag),
+            Step::Purge(_, tag, _) | Step::Unconfirm(tag) => {
+                (!scoped.contains(&tag)).then_some(tag)
+            }
             Step::Lost => Some(Tag::ALL),
             Step::Learn(..) | Step::Doubt(_) | Step::Within(..) | Step::Signal(..) => None,
         }));
@@ -64,7 +66,7 @@ impl Event {
             merged.steps.extend(&event.steps);
         }
         merged.steps.sort_unstable();
-        merged.steps.dedup();
+        merged.steps.dedup_by(|a, b| a.repeats(b));
         Self { scopes: bounded(merged.scopes), ..merged }
     }
 
@@ -115,14 +117,14 @@ fn bounded(mut scopes: Vec<Tag>) -> Vec<Tag> {
     if scopes.len() > MAX_SCOPES { vec![Tag::ALL] } else { scopes }
 }
 
-/// Each step is a letter followed by 64-bit digests.
+/// Each step is a letter followed by 64-bit digests. A purge ends with its purger.
 pub fn encode(steps: &[Step]) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(steps.len() * 9);
+    let mut bytes = Vec::with_capacity(steps.len() * (9 + Purger::BYTES));
     for step in steps {
         let (letter, digests): (u8, &[u64]) = match *step {
-            Step::Purge(Strength::Hard, tag) => (b'H', &[tag.0]),
-            Step::Purge(Strength::Soft, tag) => (b'S', &[tag.0]),
-            Step::Purge(Strength::Suspect, tag) => (b'U', &[tag.0]),
+            Step::Purge(Strength::Hard, tag, _) => (b'H', &[tag.0]),
+            Step::Purge(Strength::Soft, tag, _) => (b'S', &[tag.0]),
+            Step::Purge(Strength::Suspect, tag, _) => (b'U', &[tag.0]),
             Step::Within(tag, scope) => (b'W', &[tag.0, scope.0]),
             Step::Unconfirm(tag) => (b'C', &[tag.0]),
             Step::Learn(filter, id) => (b'L', &[filter.0, id.0]),
@@ -142,6 +144,9 @@ pub fn encode(steps: &[Step]) -> Vec<u8> {
         };
         bytes.put_u8(letter);
         digests.iter().for_each(|digest| bytes.put_u64(*digest));
+        if let Step::Purge(.., purger) = step {
+            bytes.extend(purger.to_bytes());
+        }
     }
     bytes
 }
@@ -156,9 +161,9 @@ fn try_decode(mut bytes: &[u8]) -> Option<Vec<Step>> {
     while let Ok(letter) = bytes.try_get_u8() {
         let mut digest = || bytes.try_get_u64().ok();
         steps.push(match letter {
-            b'H' => Step::Purge(Strength::Hard, Tag(digest()?)),
-            b'S' => Step::Purge(Strength::Soft, Tag(digest()?)),
-            b'U' => Step::Purge(Strength::Suspect, Tag(digest()?)),
+            b'H' => try_decode_purge(Strength::Hard, &mut bytes)?,
+            b'S' => try_decode_purge(Strength::Soft, &mut bytes)?,
+            b'U' => try_decode_purge(Strength::Suspect, &mut bytes)?,
             b'W' => Step::Within(Tag(digest()?), Tag(digest()?)),
             b'C' => Step::Unconfirm(Tag(digest()?)),
             b'L' => Step::Learn(FilterKey(digest()?), Id(digest()?)),
@@ -168,6 +173,12 @@ fn try_decode(mut bytes: &[u8]) -> Option<Vec<Step>> {
         });
     }
     Some(steps)
+}
+
+fn try_decode_purge(strength: Strength, bytes: &mut &[u8]) -> Option<Step> {
+    let (tag, mut purger) = (Tag(bytes.try_get_u64().ok()?), [0; Purger::BYTES]);
+    bytes.try_copy_to_slice(&mut purger).ok()?;
+    Some(Step::Purge(strength, tag, Purger::from_bytes(purger)))
 }
 
 fn try_decode_signal(letter: u8, mut word: impl FnMut() -> Option<u64>) -> Option<Signal> {
@@ -189,15 +200,15 @@ mod tests {
     use super::*;
 
     fn purge(tag: u64) -> Step {
-        Step::Purge(Strength::Hard, Tag(tag))
+        Step::purge(Strength::Hard, Tag(tag))
     }
 
     #[test]
     fn steps_read_back_and_damaged_ones_lose_everything() {
         let steps = [
             purge(1),
-            Step::Purge(Strength::Soft, Tag(2)),
-            Step::Purge(Strength::Suspect, Tag(u64::MAX)),
+            Step::Purge(Strength::Soft, Tag(2), Purger::table(&"shop.stock")),
+            Step::purge(Strength::Suspect, Tag(u64::MAX)),
             Step::Within(Tag(1), Tag(6)),
             Step::Unconfirm(Tag(7)),
             Step::Doubt(FilterKey(3)),
@@ -232,6 +243,14 @@ mod tests {
             let damaged = Event::from_record(&record[..length]);
             assert_eq!((damaged.scopes, damaged.steps), (vec![Tag::ALL], vec![Step::Lost]));
         }
+    }
+
+    #[test]
+    fn merged_purges_keep_their_purgers_and_each_tag_comes_once() {
+        let by = |tag, table| Step::Purge(Strength::Hard, Tag(tag), Purger::table(&table));
+        let events = [vec![by(3, "a"), by(2, "a")], vec![by(1, "b"), by(2, "b")]];
+        let steps = Event::merge(&events.map(|steps| Event::new(0, steps))).steps;
+        assert_eq!((steps.len(), steps[0], steps[2]), (3, by(1, "b"), by(3, "a")));
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub(crate) use self::{
 use crate::{
     config::Consistency,
     policy::{
-        Change, Step, Strength, Tag,
+        Change, Purged, PurgerKind, Step, Strength, Tag,
         invalidation::{scope::FleetShapes, shapes::Shapes},
     },
     redis::{Redis, Script},
@@ -204,6 +204,15 @@ impl Fleet {
         self.index.validity(fetched_at, tags, on_ttl_route)
     }
 
+    /// The purge that an entry which isn't valid is blamed on.
+    pub(crate) fn purged(
+        &self,
+        fetched_at: &FetchedAt,
+        tags: impl Iterator<Item = Tag>,
+    ) -> Option<Purged> {
+        self.index.purged(fetched_at, tags)
+    }
+
     /// Applies a change here at once, and returns when the other sidecars have applied it too.
     #[tracing::instrument(level = "debug", skip_all, fields(steps = change.steps.len()), ret)]
     pub(crate) async fn publish(&self, change: Change) -> Delivery {
@@ -294,7 +303,7 @@ impl Fleet {
             );
             let added = shapes.iter().filter(|shape| !old.contains(shape));
             let tags = added.map(|shape| Tag::shape(shape));
-            self.announce(Change::default().purge(Strength::Hard, tags));
+            self.announce(Change::default().purge(Strength::Hard, tags).by(PurgerKind::Reload));
         }
     }
 

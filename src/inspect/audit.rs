@@ -96,7 +96,7 @@ impl Audit {
         Report {
             route: route.to_owned(),
             mode: if would.is_empty() { "verify" } else { "shadow" }.into(),
-            hit_rate: hit_rate(&would),
+            hit_rate: hit_rate(&would, &Counts::new()),
             would,
             compared: found(Finding::Same) + differed,
             differed,

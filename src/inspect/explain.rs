@@ -3,13 +3,13 @@
 mod parts;
 mod report;
 
-pub(crate) use self::report::{Explanation, Held, KeyParts};
+pub(crate) use self::report::{Explanation, Held, KeyParts, MissCause};
 use std::{sync::Arc, time::Instant};
 
-use super::traffic::Traffic;
+use super::{Inspector, dependencies, traffic::Traffic};
 use crate::{
     guard::{User, auth::Auth, filter::FilterVerdict},
-    message::{Inbound, Outcome, Reason, path},
+    message::{Cause, Inbound, Outcome, Reason, path},
     policy::{Audience, Freshness, Identity, Keyed, key::masking},
     proxy::{Known, Lookup, Miss, Mode, Plan, Prerequisite, Proxy, Read, Routed, plan},
     store::Entry,
@@ -29,7 +29,7 @@ struct Inquiry<'a, 'm> {
 /// Never calls the origin, spends no probe or limit, and only reads the tiers.
 pub(crate) async fn explain(
     proxy: &Arc<Proxy>,
-    traffic: &Traffic,
+    Inspector { traffic, purgers, .. }: &Inspector,
     request: &mut Inbound,
 ) -> Explanation {
     let uri = request.head.uri.clone();
@@ -59,6 +59,21 @@ pub(crate) async fn explain(
         let tier = if known.from_l2.is_some() { "l2" } else { "l1" };
         Held::of(entry, tier, proxy.store.freshness_for(entry, now, lookup.is_synced), now)
     });
+    let learner = proxy.learner.as_ref().filter(|_| route.learn);
+    if let Some(learner) = learner {
+        // A sidecar that has only had hits hasn't read the catalog, which has the names.
+        learner.analyzer().await;
+    }
+    let cause = match &plan {
+        Plan::Miss(Miss { fate, .. }) if outcome == Outcome::Miss && has_key => Some(MissCause {
+            name: fate.cause.to_string(),
+            advice: fate.cause.advice().to_owned(),
+            purged_by: fate.purged.map(|purged| purgers.describe(proxy, purged.by)),
+            purged_seconds_ago: (fate.purged)
+                .map(|purged| proxy.store.clock.now().saturating_sub(purged.at) / 1000),
+        }),
+        _ => None,
+    };
     let is_public = entry.is_some_and(|entry| entry.traits.public);
     let key = |lookup: Lookup| {
         let keyed = Keyed::of(route, head);
@@ -76,6 +91,11 @@ pub(crate) async fn explain(
         outcome: outcome.to_string(),
         reason: reason.map(|reason| reason.to_string()),
         advice: reason.map(|reason| reason.advice().to_owned()),
+        cause,
+        depends_on: learner
+            .zip(entry)
+            .map(|(it, entry)| dependencies::of(it, entry))
+            .unwrap_or_default(),
         tags: parts::tags(matched, held.as_ref()),
         key: plan.lookup().map(key),
         entry: held,
@@ -195,10 +215,16 @@ impl Inquiry<'_, '_> {
             Plan::Miss(miss) => match (miss.mode, miss.unshared, miss.freshness) {
                 (Mode::Partial, ..) => (Outcome::Miss, Some(Reason::Partial)),
                 (_, Some(Reason::Credentials), _) => (Outcome::Bypass, miss.unshared),
-                (_, Some(_), _) => (Outcome::Miss, miss.unshared),
+                (_, Some(_), _) => {
+                    self.note_unlearned();
+                    (Outcome::Miss, miss.unshared)
+                }
                 (.., Some(Freshness::Unconfirmed)) => (Outcome::Miss, Some(Reason::Unconfirmed)),
                 _ => {
-                    if let Some(reason) = traffic.unstored(self.routed.matched.route()) {
+                    if !self.note_unlearned()
+                        && miss.fate.cause == Cause::Cold
+                        && let Some(reason) = traffic.unstored(self.routed.matched.route())
+                    {
                         let advice = reason.advice();
                         self.note(format!(
                             "This route's last answer wasn't stored ({reason}). {advice}"
@@ -212,6 +238,16 @@ impl Inquiry<'_, '_> {
             Plan::Compose => (Outcome::Bypass, Some(Reason::Composed)),
             Plan::Need(_) => (Outcome::Error, None),
         }
+    }
+
+    /// False unless the last answer for this URL had a report that kept it from being stored.
+    fn note_unlearned(&mut self) -> bool {
+        let Routed { proxy, matched, request, .. } = &self.routed;
+        let learner = proxy.learner.as_ref().filter(|_| matched.route().learn);
+        let finding = learner.and_then(|it| it.findings.of_answer(&request.head.uri));
+        let Some((reason, message)) = finding else { return false };
+        self.note(format!("The last answer for this URL wasn't stored ({reason}): {message}"));
+        true
     }
 
     fn unless_shadowed(&mut self, plan: &Plan, (outcome, reason): Forecast) -> Forecast {

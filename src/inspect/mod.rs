@@ -2,7 +2,9 @@
 //! sample of the traffic. Each reads a `Plan`, and none decides anything for itself.
 
 pub(crate) mod audit;
+mod dependencies;
 pub(crate) mod explain;
+pub(crate) mod purgers;
 mod repairs;
 mod shadow;
 pub(crate) mod traffic;
@@ -14,26 +16,29 @@ use arc_swap::ArcSwap;
 
 use self::{
     audit::{Audit, Report},
-    traffic::Traffic,
+    purgers::Purgers,
+    traffic::{Rehearsal, Traffic},
 };
 use crate::{
     message::{Outcome, Reason},
-    policy::{Route, Routes},
+    policy::{Purger, Route, Routes},
     proxy::{BoxedAnswer, Observer, Plan, Read, Routed},
     store::Entry,
-    telemetry::AuditMetrics,
+    telemetry::{AuditMetrics, PurgerMetrics},
 };
 
 pub(crate) struct Inspector {
     pub traffic: Traffic,
+    pub purgers: Arc<Purgers>,
     /// By the route's label, for the routes with `shadow` or `verify`.
     audits: ArcSwap<HashMap<String, Arc<Audit>>>,
     metrics: AuditMetrics,
 }
 
 impl Inspector {
-    pub(crate) fn new(metrics: AuditMetrics) -> Self {
-        Self { traffic: Traffic::default(), audits: ArcSwap::default(), metrics }
+    pub(crate) fn new(metrics: AuditMetrics, purger_metrics: PurgerMetrics) -> Self {
+        let purgers = Arc::new(Purgers::new(purger_metrics));
+        Self { traffic: Traffic::default(), purgers, audits: ArcSwap::default(), metrics }
     }
 
     pub(crate) fn configure(&self, routes: &Routes) {
@@ -80,6 +85,16 @@ impl Observer for Inspector {
                 check();
             }
         }
+    }
+
+    fn missed_by(&self, read: &Read, purger: Purger) {
+        if read.head.extensions.get::<Rehearsal>().is_none() {
+            self.purgers.count_miss(read.proxy, purger);
+        }
+    }
+
+    fn writes_at(&self, purger: Purger, outline: String) {
+        self.purgers.note_outline(purger, outline);
     }
 
     fn shadow<'a>(&'a self, routed: &'a mut Routed, plan: Plan) -> BoxedAnswer<'a> {

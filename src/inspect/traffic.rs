@@ -20,12 +20,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::{
     largest::LargeEntry,
     splits::{RequestPart, Split},
+    tally::Tally,
     typical_headers::TypicalHeaders,
 };
 use self::{
     largest::Largest,
     splits::{KeyFragmentation, Sightings},
-    tally::Tally,
 };
 use crate::{
     message::{Outcome, Peer, Reason},

@@ -7,7 +7,7 @@ use crate::{
     fleet::Validity,
     message::Reason,
     origin::Priority,
-    policy::{Audience, Change, Strength, freshness::storing},
+    policy::{Audience, Change, PurgerKind, Strength, freshness::storing},
     proxy::{Fill, FillResult, Read},
     store::Entry,
 };
@@ -38,7 +38,8 @@ async fn check(fill: Fill, audit: Arc<Audit>, entry: Arc<Entry>) {
         {
             let tag = fill.lookup.key.tag(storing::is_not_found(entry.status));
             let scope = fill.endpoint.route.scope();
-            fleet.announce(Change::default().purge_within(Strength::Hard, tag, scope));
+            let repair = Change::default().purge_within(Strength::Hard, tag, scope);
+            fleet.announce(repair.by(PurgerKind::Check));
         }
         _ => {}
     }

@@ -7,6 +7,7 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 use futures_util::future::join_all;
+use http::Uri;
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{
@@ -18,10 +19,10 @@ use super::{
     tags::Tags,
 };
 use crate::{
-    feed::Subscription,
+    feed::{Subscription, catalog::Catalog},
     message::{Reason, report::EncodedReports},
     policy::{
-        Route, Strength, Tag,
+        PurgerKind, Route, Strength, Tag,
         invalidation::{row_pattern, signal::Signal},
     },
     store::Entry,
@@ -110,13 +111,13 @@ impl Learner {
         &self,
         bound: Bound,
         route: &Route,
-        path: &str,
+        url: &Uri,
         sent: Instant,
     ) -> Result<Vec<Tag>, Reason> {
         let tags = async { self.try_tags(bound.statements?, route, sent).await }.await;
         let seconds = self.metrics.seconds.with_label_values::<&str>(&[]);
         seconds.observe(bound.began.elapsed().as_secs_f64());
-        tags.map_err(|fault| {
+        tags.inspect(|_| self.findings.clear_answer(url)).map_err(|fault| {
             let (reason, message) = match fault {
                 Fault::Report(reason, message) => (reason, message),
                 Fault::Plain(reason) => (reason, reason.advice().to_owned()),
@@ -125,7 +126,7 @@ impl Learner {
                     (Reason::Statement, refusal.to_string())
                 }
             };
-            self.findings.note(reason, message, path);
+            self.findings.note_answer(url, reason, message);
             reason
         })
     }
@@ -139,11 +140,16 @@ impl Learner {
         let lookups = statements.iter_mut().map(|reads| self.lookups.resolve(reads, &self.feed));
         // What a look-up hasn't narrowed by then stays wide.
         let _ = timeout(PATIENCE, join_all(lookups)).await;
-        let mut tags = Tags::default();
+        let (mut tags, catalog) = (Tags::default(), self.catalog());
         for dependencies in statements.into_iter().map(Reads::finish) {
             dependencies.list.iter().for_each(|dependency| tags.add(dependency));
-            for (_, cause) in dependencies.wide {
-                self.metrics.wide.with_label_values::<&str>(&[cause.into()]).inc();
+            for (table, cause) in dependencies.wide {
+                let table =
+                    catalog.as_ref().and_then(|it| Some(it.relation(table)?.name.to_string()));
+                self.metrics
+                    .wide
+                    .with_label_values(&[&*table.unwrap_or_default(), cause.into()])
+                    .inc();
             }
         }
         if tags.is_empty() {
@@ -162,12 +168,17 @@ impl Learner {
     pub(crate) fn distrust(&self, entry: &Entry) {
         if let Some(set) = row_pattern::set_among(entry.packed.tags()) {
             let change = self.feed.signals([Signal::Distrust(set)]);
-            self.feed.fleet.announce(change.purge(Strength::Hard, [set]));
+            self.feed.fleet.announce(change.purge(Strength::Hard, [set]).by(PurgerKind::Check));
         }
     }
 
+    /// The one that was read last.
+    pub(crate) fn catalog(&self) -> Option<Arc<Catalog>> {
+        self.analyzer.load().as_ref().map(|analyzer| analyzer.catalog().clone())
+    }
+
     /// One whose catalog is the follower's, since patterns name columns by their position in it.
-    async fn analyzer(self: &Arc<Self>) -> Option<Arc<Analyzer>> {
+    pub(crate) async fn analyzer(self: &Arc<Self>) -> Option<Arc<Analyzer>> {
         if self.current_analyzer().is_none() && self.feed.announced().era.number != 0 {
             let read = async {
                 let (learner, mut reading) =

@@ -35,6 +35,6 @@ pub use self::{
     coding::Coding,
     conditions::Selection,
     inbound::{Caller, Inbound},
-    outcome::{Outcome, Reason},
+    outcome::{Cause, Outcome, Reason},
     peer::Peer,
 };

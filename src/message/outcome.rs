@@ -163,6 +163,45 @@ pub enum Reason {
     ClientGone,
 }
 
+/// Why a read found no entry that it could be served.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Display,
+    EnumCount,
+    EnumIter,
+    EnumMessage,
+    EnumString,
+    IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    /// No earlier entry is known for the key. If most misses are cold, look for a header, cookie or parameter that splits the route.
+    Cold,
+    /// The entry had outlived its lifetime. Raise the route's `ttl`, or set `stale`.
+    Expired,
+    /// The entry was invalidated. If a write did so needlessly, narrow `on_write` or `invalidates` on the write's route.
+    Purged,
+    /// The sidecar couldn't know whether the entry was purged. Look at Redis and the feed in `top`.
+    Unconfirmed,
+    /// L1 dropped the entry or turned it away for lack of room, and Redis had no copy. Raise `l1.size`.
+    Evicted,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// What it means, and the setting that changes it.
+    pub fn advice(self) -> &'static str {
+        self.get_documentation().unwrap_or_default()
+    }
+}
+
 impl Outcome {
     pub fn name(self) -> &'static str {
         self.into()

@@ -11,6 +11,7 @@ pub(crate) use self::{
     freshness::lifetime::{Freshness, Lifetime},
     invalidation::{
         change::{Change, Strength},
+        purger::{Purged, Purger, PurgerKind},
         tag::{Tag, TagName},
     },
     key::{

@@ -30,15 +30,15 @@ use crate::{
     guard::{NoVerdict, User},
     learn::Learner,
     message::{
-        Body, Collected, Outcome, Peer, Reason,
+        Body, Cause, Collected, Outcome, Peer, Reason,
         coding::{self, Encoded},
         compress::decompress,
         conditions, headers,
     },
     origin::{Guarded, OriginError, Priority, Repeatable, Unframed},
     policy::{
-        Audience, Change, Credentials, Freshness, Identity, Keyed, Strength, Tag, Terms, Values,
-        Variant, Withheld,
+        Audience, Change, Credentials, Freshness, Identity, Keyed, PurgerKind, Strength, Tag,
+        Terms, Values, Variant, Withheld,
         freshness::{exchange, revalidation, storing},
         key::{
             credentials, graphql, token,
@@ -46,7 +46,7 @@ use crate::{
         },
     },
     store::{
-        Entry, L2, Store,
+        Entry, Fate, L2, Store,
         format::{self, Draft, Traits, ValueId},
         l2::{Claim, FillLease},
     },
@@ -71,6 +71,8 @@ pub(crate) struct Fill {
     pub peer: Peer,
     /// The entry that it is to replace.
     pub stale: Option<Arc<Entry>>,
+    /// Why it is needed. What Redis holds may say more than the plan knew.
+    pub(super) fate: Fate,
     /// Whether it gives up on another sidecar's fetch after `BRIEF_WAIT`.
     pub(super) waits_briefly: bool,
     /// Present if the answer's tags are to be learned.
@@ -104,6 +106,7 @@ pub(crate) struct Fetched {
     pub entry: Arc<Entry>,
     pub sent: Instant,
     pub is_revalidated: bool,
+    pub fate: Fate,
     /// Why the entry is for this fill's requests only.
     pub unstored: Option<Reason>,
     /// What the entry leaves out because it is good for one exchange. Only the leader gets it.
@@ -155,6 +158,7 @@ impl Fill {
             head: read.head.clone(),
             peer: read.caller.peer,
             stale,
+            fate: Cause::Cold.into(),
             waits_briefly: false,
             learner: read.proxy.learner.clone().filter(|_| read.matched.route().learn),
             body: read.body.clone(),
@@ -297,11 +301,17 @@ impl Fill {
                 || (stale.lifetime.since <= entry.lifetime.since
                     && freshness != Freshness::Unconfirmed)
         };
-        if freshness == Freshness::Invalidated || !self.stale.as_ref().is_none_or(is_newer) {
+        if !self.stale.as_ref().is_none_or(is_newer) {
+            return None;
+        }
+        let is_ours = self.endpoint.other_variant(&entry, &self.head, self.peer).is_none();
+        if is_ours && freshness > Freshness::Stale {
+            self.fate = self.store().fate(entry.key, Some(&entry), now);
+        }
+        if freshness == Freshness::Invalidated {
             return None;
         }
         self.store().l1.insert(entry.clone());
-        let is_ours = self.endpoint.other_variant(&entry, &self.head, self.peer).is_none();
         if is_ours {
             self.stale = Some(entry.clone());
         }
@@ -507,6 +517,7 @@ impl Fill {
             entry,
             sent: departure.instant,
             is_revalidated: false,
+            fate: self.fate,
             unstored: unstored.or(is_overtaken.then_some(Reason::Invalidated)),
             own_headers: own_headers.map(Arc::new),
         })
@@ -526,7 +537,7 @@ impl Fill {
             self.proxy.await_feed(sent).await;
         }
         match is_storable {
-            true => learner.tags(bound, &self.endpoint.route, self.head.uri.path(), sent).await,
+            true => learner.tags(bound, &self.endpoint.route, &self.head.uri, sent).await,
             false => Ok(Vec::new()),
         }
     }
@@ -727,6 +738,7 @@ impl Fill {
                 // One user's private answer says nothing about the public one.
                 if self.lookup.audience != Audience::IfPublic && *reason != Reason::Buffers {
                     self.purge_stale();
+                    store.ghosts.forget(self.lookup.slot);
                 }
                 rest(REST_WHEN_FAILED);
             }
@@ -743,7 +755,7 @@ impl Fill {
     fn purge_stale(&self) {
         if self.replaces_servable_entry() {
             let change = Change::default().purge(Strength::Hard, [self.lookup.key.tag(false)]);
-            self.store().fleet.announce(change);
+            self.store().fleet.announce(change.by(PurgerKind::Refresh));
         }
     }
 

@@ -16,10 +16,10 @@ use super::{
 };
 use crate::{
     fleet::Validity,
-    message::{Answer, Body, Outcome, Problem, Reason, Selection, conditions},
+    message::{Answer, Body, Cause, Outcome, Problem, Reason, Selection, conditions},
     origin::{OriginError, Priority},
     policy::{Audience, Freshness, Variant, freshness::storing},
-    store::Entry,
+    store::{Entry, Fate},
     system::Role,
 };
 
@@ -28,6 +28,7 @@ pub(crate) struct Miss {
     /// What is stored for the request, but can't be served as it is.
     pub entry: Option<Arc<Entry>>,
     pub freshness: Option<Freshness>,
+    pub fate: Fate,
     pub mode: Mode,
     /// Why the last answer for this read couldn't be shared, if that was lately.
     pub unshared: Option<Reason>,
@@ -83,6 +84,7 @@ impl Miss {
             result.is_failure().then(|| stand_in.for_failure()).flatten().map_or(Ok(result), Err)
         });
 
+        let fate = if let Ok(FillResult::Fetched(it)) = &result { it.fate } else { self.fate };
         let served = match result {
             Err(stood_in) => stood_in,
             Ok(FillResult::Found(entry)) => {
@@ -113,7 +115,8 @@ impl Miss {
             Ok(FillResult::Fetched(_) | FillResult::Abandoned) => return Ok(Next::PlanAgain),
         };
         read.report(Some(&served.entry), served.outcome, served.reason);
-        Ok(Next::Answer(respond(proxy, served, &mut routed.request.head).await))
+        let cause = report_cause(&read, served.outcome, fate);
+        Ok(Next::Answer(Answer { cause, ..respond(proxy, served, &mut routed.request.head).await }))
     }
 
     /// Passes on an answer that can't be stored. The fill may have left out the client's
@@ -130,18 +133,21 @@ impl Miss {
         }
         let outcome = if reason == Reason::Credentials { Outcome::Bypass } else { Outcome::Miss };
         read.report(None, outcome, Some(reason));
-        Answer::unstored(response, outcome, reason)
+        let cause = report_cause(read, outcome, self.fate);
+        Answer { cause, ..Answer::unstored(response, outcome, reason) }
     }
 
     async fn partial(self, routed: &mut Routed<'_, '_>) -> Result<Next, Problem> {
         let Routed { proxy, matched, .. } = *routed;
         let read = Read::new(proxy, matched, routed.request, self.lookup);
         let mut fill = Fill::new(&read, self.entry, Priority::User, None);
+        fill.fate = self.fate;
         if let Some(entry) = fill.look_in_l2().await {
             routed.known.found_in_l2(&read, entry);
             return Ok(Next::PlanAgain);
         }
         read.report(None, Outcome::Miss, Some(Reason::Partial));
+        let cause = report_cause(&read, Outcome::Miss, fill.fate);
         let (store, endpoint, is_synced) = (&proxy.store, matched.endpoint, self.lookup.is_synced);
         let entry = fill.stale.filter(|stale| read.fits(stale));
         let stand_in = StandIn { store, endpoint, entry, is_synced };
@@ -153,7 +159,13 @@ impl Miss {
                     answer.as_ref().map_or(true, |it| storing::is_failure(it.response.status()));
                 match stand_in.for_failure().filter(|_| failed) {
                     Some(served) => served,
-                    None => return Ok(Next::Answer(Answer { outcome: Outcome::Miss, ..answer? })),
+                    None => {
+                        return Ok(Next::Answer(Answer {
+                            outcome: Outcome::Miss,
+                            cause,
+                            ..answer?
+                        }));
+                    }
                 }
             }
         };
@@ -172,7 +184,7 @@ impl Miss {
                 Role::Leader(flight) => {
                     let waiter = flight.waiter();
                     let mut fill = Fill::new(read, stale.clone(), Priority::User, known.admitted);
-                    fill.waits_briefly = mode == Mode::SharedBriefly;
+                    (fill.fate, fill.waits_briefly) = (self.fate, mode == Mode::SharedBriefly);
                     fill.lead(flight);
                     (waiter, true)
                 }
@@ -200,6 +212,7 @@ impl Miss {
 
     async fn fill_alone<'a>(&self, read: &Read<'a, '_>, admitted: Admitted) -> Waited<'a> {
         let mut fill = Fill::new(read, self.stale(), Priority::User, admitted);
+        fill.fate = self.fate;
         let may_be_public = self.lookup.audience == Audience::IfPublic && self.unshared.is_none();
         let found = if may_be_public { fill.look_in_l2().await } else { None };
         let stand_in = read.stand_in(fill.stale.clone().filter(|entry| read.fits(entry)));
@@ -215,6 +228,15 @@ impl Miss {
         };
         Waited { result, stand_in, is_leader: true }
     }
+}
+
+/// None for a read that hasn't missed after all: it shared a fetch, or got a stand-in.
+fn report_cause(read: &Read, outcome: Outcome, Fate { cause, purged }: Fate) -> Option<Cause> {
+    let has_missed = matches!(outcome, Outcome::Miss | Outcome::Revalidated);
+    if let Some(purged) = purged.filter(|_| has_missed) {
+        read.proxy.observer.missed_by(read, purged.by);
+    }
+    has_missed.then_some(cause)
 }
 
 /// A flight's result. A request that gives up at the deadline is planned again, to fetch alone.

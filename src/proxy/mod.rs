@@ -50,7 +50,7 @@ use crate::{
         collect::{Collected, Reserve, collect},
     },
     origin::Origin,
-    policy::{Change, Keyed, Route, Strength, Tag, Values, key::credentials},
+    policy::{Change, Keyed, PurgerKind, Route, Strength, Tag, Values, key::credentials},
     store::Store,
     telemetry::RequestMetrics,
 };
@@ -194,7 +194,7 @@ impl Proxy {
     async fn drop_if_refused(&self, status: StatusCode, accepted: &[Tag]) {
         if status == StatusCode::UNAUTHORIZED && !accepted.is_empty() {
             let change = Change::default().purge(Strength::Hard, accepted.iter().copied());
-            Box::pin(self.store.fleet.publish(change)).await;
+            Box::pin(self.store.fleet.publish(change.by(PurgerKind::Unauthorized))).await;
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{BoxedAnswer, Plan, Read, Routed};
 use crate::{
     message::{Outcome, Reason},
+    policy::Purger,
     store::Entry,
 };
 
@@ -17,6 +18,12 @@ pub(crate) trait Observer: Send + Sync {
         outcome: Outcome,
         reason: Option<Reason>,
     );
+
+    /// The read has missed because of this purger.
+    fn missed_by(&self, read: &Read, purger: Purger);
+
+    /// A write is being sent, and its purger's detail stands for this outline of its path.
+    fn writes_at(&self, purger: Purger, outline: String);
 
     /// On a route with `shadow`: answers from the origin, in place of a plan that `is_shadowed`.
     fn shadow<'a>(&'a self, routed: &'a mut Routed, plan: Plan) -> BoxedAnswer<'a>;

@@ -291,7 +291,8 @@ impl<'a, 'm> Planner<'a, 'm> {
             }
             _ => Mode::SharedBriefly,
         };
-        let miss = Plan::Miss(Miss { lookup, entry, freshness, mode, unshared, beside });
+        let fate = self.proxy.store.fate(lookup.slot, entry.as_deref(), now);
+        let miss = Plan::Miss(Miss { lookup, entry, freshness, fate, mode, unshared, beside });
         // Joining a flight costs the origin nothing, so it needs no probe from the filter.
         let has_filter = self.matched.endpoint.filter.is_some();
         let joins = has_filter

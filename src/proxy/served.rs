@@ -56,7 +56,7 @@ impl Served {
         if let Some(own) = own_headers {
             response.headers_mut().extend(Arc::unwrap_or_clone(own));
         }
-        Answer { response, outcome, reason, ttl }
+        Answer { response, outcome, reason, cause: None, ttl }
     }
 }
 

@@ -19,9 +19,12 @@ use crate::{
     },
     origin::{OriginError, Priority, Repeatable},
     policy::{
-        Change, Keyed, Routes, Tag,
+        Change, Keyed, Purger, Routes, Tag,
         freshness::storing,
-        invalidation::write::{self, Ending, Extent, Write, WriteEffects},
+        invalidation::{
+            purger,
+            write::{self, Ending, Extent, Write, WriteEffects},
+        },
     },
 };
 
@@ -39,6 +42,7 @@ struct Carrier {
     proxy: Arc<Proxy>,
     endpoint: Arc<Endpoint>,
     write: Write,
+    purger: Purger,
     /// Present while a `_method` may still turn up in the request's body.
     scan: Option<Arc<Mutex<FieldScan>>>,
     /// What a 401 purges.
@@ -56,10 +60,16 @@ pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Proble
     {
         write.writer = auth.writer(Keyed::of(&endpoint.route, &request.head), request.caller).await;
     }
+    let outline = purger::outline(&endpoint.route, request.head.uri.path());
+    let purger = Purger::write(&request.head.method, &endpoint.route, outline.as_deref());
+    if let Some(outline) = outline {
+        proxy.observer.writes_at(purger, outline);
+    }
     let carrier = Carrier {
         proxy: proxy.clone(),
         endpoint: endpoint.clone(),
         write,
+        purger,
         scan: may_hide_method.then(Arc::default),
         accepted: proxy.accepted_tags(&endpoint.route, &request.head),
         began: Instant::now(),
@@ -188,7 +198,7 @@ impl Carrier {
         let repeats: Vec<_> = effects.iter().filter_map(|it| it.again).chain(late).collect();
         let publish = async {
             if !change.is_empty() {
-                fleet.publish_and_repeat(change, repeats).await;
+                fleet.publish_and_repeat(change.by(self.purger), repeats).await;
             }
         };
         tokio::join!(self.proxy.await_feed(self.began), publish);

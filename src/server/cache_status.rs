@@ -47,6 +47,10 @@ pub(crate) fn explain(answer: &mut Answer) {
         add("; detail=");
         add(detail);
     }
+    if let Some(cause) = answer.cause {
+        add("; cause=");
+        add(cause.name());
+    }
     if let Ok(value) = HeaderValue::from_bytes(&text[..length]) {
         answer.response.headers_mut().append(CACHE_STATUS, value);
     }

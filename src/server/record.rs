@@ -3,7 +3,7 @@
 use http::{Method, StatusCode, Uri};
 
 use crate::{
-    message::{Answer, Caller, Outcome, Reason},
+    message::{Answer, Caller, Cause, Outcome, Reason},
     policy::key::masking,
     proxy::Endpoint,
 };
@@ -16,6 +16,7 @@ pub(crate) struct RequestRecord<'a> {
     logged: Option<(&'a Method, &'a Uri)>,
     outcome: Outcome,
     reason: Option<Reason>,
+    cause: Option<Cause>,
     status: Option<StatusCode>,
 }
 
@@ -26,11 +27,11 @@ impl<'a> RequestRecord<'a> {
         logged: Option<(&'a Method, &'a Uri)>,
     ) -> Self {
         let (outcome, reason) = (Outcome::Error, Some(Reason::ClientGone));
-        Self { endpoint, caller, logged, outcome, reason, status: None }
+        Self { endpoint, caller, logged, outcome, reason, cause: None, status: None }
     }
 
     pub(crate) fn end(mut self, answer: &Answer) {
-        (self.outcome, self.reason) = (answer.outcome, answer.reason);
+        (self.outcome, self.reason, self.cause) = (answer.outcome, answer.reason, answer.cause);
         self.status = Some(answer.response.status());
     }
 }
@@ -39,6 +40,9 @@ impl Drop for RequestRecord<'_> {
     fn drop(&mut self) {
         let took = self.caller.arrived.elapsed();
         self.endpoint.meters.record(self.outcome, self.reason, took);
+        if let Some(cause) = self.cause {
+            self.endpoint.meters.record_miss(cause);
+        }
         let Some((method, uri)) = self.logged else { return };
         tracing::info!(
             peer = %self.caller.peer.ip,
@@ -48,6 +52,7 @@ impl Drop for RequestRecord<'_> {
             route = self.endpoint.route.label,
             outcome = self.outcome.name(),
             reason = self.reason.map(Reason::name),
+            cause = self.cause.map(Cause::name),
             micros = took.as_micros() as u64,
             "request"
         );

@@ -30,20 +30,24 @@ struct Shortcut {
     uses: u32,
 }
 
+/// Told of each entry that L1 drops or turns away, but not of one that is replaced.
+type OnLoss = Arc<dyn Fn(&Entry) + Send + Sync>;
+
 /// When it is full, it admits a key only on its second offer, and only if moka finds it used more
 /// than what it would evict. That keeps one-off URLs from pushing out the hot set.
 pub(crate) struct L1 {
     entries: Cache<Key, Arc<Entry>, Prehashed>,
     shortcuts: ThreadLocal<CachePadded<RefCell<Vec<Shortcut>>>>,
     evictions: IntCounter,
+    on_loss: OnLoss,
     capacity: u64,
     /// Bits of the keys that were lately turned away.
     turned_away: OnceLock<Box<[AtomicU32]>>,
 }
 
 impl L1 {
-    pub(crate) fn new(bytes: u64, evictions: IntCounter) -> Self {
-        let evicted = evictions.clone();
+    pub(crate) fn new(bytes: u64, evictions: IntCounter, on_loss: OnLoss) -> Self {
+        let (evicted, lost) = (evictions.clone(), on_loss.clone());
         let entries = Cache::builder()
             .max_capacity(bytes)
             .weigher(|_, entry: &Arc<Entry>| entry.weight().try_into().unwrap_or(u32::MAX))
@@ -52,12 +56,16 @@ impl L1 {
                 // Two references are moka's and this one. Any other is a reader's.
                 entry.set_charged(Arc::strong_count(&entry) > 2);
                 evicted.inc_by((cause == RemovalCause::Size).into());
+                if cause != RemovalCause::Replaced {
+                    lost(&entry);
+                }
             })
             .build_with_hasher(Prehashed::default());
         Self {
             entries,
             shortcuts: ThreadLocal::new(),
             evictions,
+            on_loss,
             capacity: bytes,
             turned_away: OnceLock::new(),
         }
@@ -95,7 +103,7 @@ impl L1 {
         let is_full = self.entries.weighted_size() + weight > self.capacity - self.capacity / 32;
         if is_full && !self.contains(entry.key) && self.is_first_sight(entry.key) {
             self.evictions.inc();
-            return;
+            return (self.on_loss)(&entry);
         }
         entry.is_in_l1.store(true, Relaxed);
         entry.set_charged(false);

@@ -2,6 +2,7 @@
 
 mod copies;
 mod entry;
+mod fate;
 pub(crate) mod format;
 mod l1;
 pub(crate) mod l2;
@@ -11,12 +12,13 @@ mod usage;
 use std::{sync::Arc, time::Duration};
 
 pub use self::entry::Entry;
-pub(crate) use self::{l1::L1, l2::L2};
+use self::fate::Ghosts;
+pub(crate) use self::{fate::Fate, l1::L1, l2::L2};
 use crate::{
     config::Config,
     fleet::{Fleet, Validity},
-    message::{Coding, budget::Budget},
-    policy::Freshness,
+    message::{Cause, Coding, budget::Budget},
+    policy::{Freshness, Key},
     redis::{Redis, Script},
     system::{Clock, Millis},
     telemetry::TierMetrics,
@@ -33,6 +35,7 @@ pub struct Store {
     pub fleet: Arc<Fleet>,
     pub(crate) clock: Clock,
     pub(crate) l1: L1,
+    pub(crate) ghosts: Arc<Ghosts>,
     pub(crate) budget: Budget,
     l2: Option<Arc<L2>>,
     metrics: TierMetrics,
@@ -50,10 +53,19 @@ impl Store {
     ) -> Arc<Self> {
         metrics.l1_capacity.set(l1_bytes.try_into().unwrap_or(i64::MAX));
         let l2 = redis.zip(config.redis.as_ref());
+        let ghosts = Arc::new(Ghosts::new(l1_bytes));
+        let on_loss = {
+            let (ghosts, fleet, clock) = (ghosts.clone(), fleet.clone(), clock.clone());
+            move |entry: &Entry| {
+                let fate = Fate::of(entry, &fleet, clock.now());
+                ghosts.add(entry, fate.unwrap_or(Cause::Evicted.into()));
+            }
+        };
         let store = Arc::new(Self {
             fleet,
             clock,
-            l1: L1::new(l1_bytes, metrics.l1_evictions.clone()),
+            l1: L1::new(l1_bytes, metrics.l1_evictions.clone(), Arc::new(on_loss)),
+            ghosts,
             l2: l2.map(|(redis, settings)| {
                 L2::start(redis, settings.size.0, budget.clone(), metrics.l2_bytes.clone())
             }),
@@ -103,6 +115,15 @@ impl Store {
     pub(crate) fn freshness_for(&self, entry: &Entry, now: Millis, is_synced: bool) -> Freshness {
         let freshness = self.freshness(entry, now);
         if is_synced { freshness } else { freshness.unconfirmed() }
+    }
+
+    /// Why a read of this slot misses. `entry` is what a tier still has there. If nothing is wrong
+    /// with it, the sidecar is behind for this read.
+    pub(crate) fn fate(&self, slot: Key, entry: Option<&Entry>, now: Millis) -> Fate {
+        match entry {
+            Some(entry) => Fate::of(entry, &self.fleet, now).unwrap_or(Cause::Unconfirmed.into()),
+            None => self.ghosts.fate(slot, now).unwrap_or(Cause::Cold.into()),
+        }
     }
 
     pub(crate) fn validity(&self, entry: &Entry) -> Validity {

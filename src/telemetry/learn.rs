@@ -29,7 +29,7 @@ impl LearnMetrics {
             wide: catalogue.counters(
                 "seawall_learn_wide_total",
                 "Tables in reported statements that were tagged more widely than their conditions, by why.",
-                &["cause"],
+                &["table", "cause"],
             ),
             lookups: catalogue.counters(
                 "seawall_learn_lookups_total",

@@ -12,6 +12,7 @@ pub(crate) mod log;
 mod log_once;
 pub(crate) mod origin;
 pub(crate) mod process;
+mod purgers;
 pub(crate) mod redis;
 pub(crate) mod requests;
 
@@ -26,6 +27,7 @@ pub(crate) use self::{
     log_once::{Again, LogOnce},
     origin::{CallResult, OriginMetrics},
     process::{ProcessMetrics, TierMetrics},
+    purgers::PurgerMetrics,
     requests::RequestMetrics,
 };
 pub use self::{catalogue::Catalogue, redis::RedisMetrics};

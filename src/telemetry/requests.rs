@@ -15,13 +15,14 @@ use strum::{EnumCount, IntoEnumIterator};
 use thread_local::ThreadLocal;
 
 use super::Catalogue;
-use crate::message::{Outcome, Reason};
+use crate::message::{Cause, Outcome, Reason};
 
 #[derive(Clone)]
 pub(crate) struct RequestMetrics {
     requests: IntCounterVec,
     latency: HistogramVec,
     reasons: IntCounterVec,
+    misses: IntCounterVec,
     locals: Arc<Mutex<Vec<Weak<LocalCounts>>>>,
 }
 
@@ -47,6 +48,11 @@ impl RequestMetrics {
                 "Why requests were bypassed, refused or failed, and why answers weren't stored.",
                 &["route", "reason"],
             ),
+            misses: catalogue.counters(
+                "seawall_misses_total",
+                "Requests with the outcome `miss` or `revalidated`, by their cause.",
+                &["route", "cause"],
+            ),
         }
     }
 
@@ -62,6 +68,7 @@ impl RequestMetrics {
             label: label.to_owned(),
             locals,
             reasons: std::array::from_fn(|_| OnceLock::new()),
+            misses: OnceLock::new(),
             metrics: self.clone(),
         }
     }
@@ -73,6 +80,8 @@ pub struct RouteMeters {
     label: String,
     locals: Arc<LocalCounts>,
     reasons: [OnceLock<IntCounter>; Reason::COUNT],
+    /// By cause. All appear with the first miss.
+    misses: OnceLock<Box<[IntCounter]>>,
     metrics: RequestMetrics,
 }
 
@@ -113,6 +122,11 @@ impl RouteMeters {
             let counter = || self.metrics.reasons.with_label_values(&[&self.label, reason.name()]);
             self.reasons[reason as usize].get_or_init(counter).inc();
         }
+    }
+
+    pub(crate) fn record_miss(&self, cause: Cause) {
+        let counter = |it: Cause| self.metrics.misses.with_label_values(&[&self.label, it.name()]);
+        self.misses.get_or_init(|| Cause::iter().map(counter).collect())[cause as usize].inc();
     }
 
     #[cold]

@@ -6,7 +6,12 @@ use prometheus::proto::{Metric, MetricType};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    inspect::traffic::{HotKey, LargeEntry, Split, Traffic},
+    inspect::{
+        Inspector,
+        purgers::Cost,
+        traffic::{HotKey, LargeEntry, Split},
+    },
+    learn::findings::Finding,
     proxy::Proxy,
     telemetry::{Catalogue, Counts},
 };
@@ -20,6 +25,19 @@ pub(crate) struct Snapshot {
     pub has_redis: bool,
     pub hottest: Vec<HotKey>,
     pub largest: Vec<LargeEntry>,
+    /// The misses that each write, table or other purger has caused.
+    pub purgers: Vec<Cost>,
+    /// Why answers on `learn` routes weren't stored.
+    pub unlearned: Vec<Finding>,
+    pub wide: Vec<WideTable>,
+}
+
+/// How often a statement depended on all rows of a table, for one cause.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WideTable {
+    pub table: String,
+    pub cause: String,
+    pub count: u64,
 }
 
 /// Counts since the sidecar started.
@@ -27,6 +45,7 @@ pub(crate) struct Snapshot {
 pub(crate) struct RouteCounts {
     pub outcomes: Counts,
     pub reasons: Counts,
+    pub causes: Counts,
     /// In shadow mode, the outcomes that reads would have had.
     pub would: Counts,
     /// Each bucket's upper bound in seconds, and the requests that took no longer.
@@ -35,12 +54,15 @@ pub(crate) struct RouteCounts {
 }
 
 impl Snapshot {
-    pub(super) fn take(catalogue: &Catalogue, proxy: &Proxy, traffic: &Traffic) -> Self {
+    pub(super) fn take(catalogue: &Catalogue, proxy: &Proxy, inspector: &Inspector) -> Self {
+        let Inspector { traffic, purgers, .. } = inspector;
         proxy.store.measure();
         let mut snapshot = Self {
             has_redis: proxy.config.redis.is_some(),
             hottest: traffic.hottest(),
             largest: traffic.largest(&proxy.store.l1),
+            purgers: purgers.costs(proxy),
+            unlearned: proxy.learner.iter().flat_map(|it| it.findings.list()).collect(),
             ..Self::default()
         };
         for family in catalogue.gather() {
@@ -65,6 +87,11 @@ impl Snapshot {
             MetricType::COUNTER => metric.get_counter().get_value(),
             _ => metric.get_gauge().get_value(),
         };
+        if let ("seawall_learn_wide_total", Some(table), Some(cause)) =
+            (name, label("table"), label("cause"))
+        {
+            return self.wide.push(WideTable { table, cause, count: value as u64 });
+        }
         let Some(route) = label("route") else {
             if kind != MetricType::HISTOGRAM {
                 self.series.insert(series_name(name, metric), value);
@@ -77,6 +104,7 @@ impl Snapshot {
             "seawall_requests_total" => route.or_default().outcomes.extend(count("outcome")),
             "seawall_shadow_requests_total" => route.or_default().would.extend(count("outcome")),
             "seawall_reasons_total" => route.or_default().reasons.extend(count("reason")),
+            "seawall_misses_total" => route.or_default().causes.extend(count("cause")),
             "seawall_request_duration_seconds" => route.or_default().add_latency(metric),
             _ => {}
         }

@@ -1,19 +1,34 @@
 //! Rates and percentiles, from one snapshot or from the difference of two.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
 use crate::{
-    admin::inspect::{RouteCounts, Snapshot},
-    inspect::traffic::{HotKey, LargeEntry, Split},
-    telemetry::{Counts, hits::hit_rate},
+    admin::inspect::{RouteCounts, Snapshot, WideTable},
+    inspect::{
+        purgers::Cost,
+        traffic::{HotKey, LargeEntry, Split},
+    },
+    learn::findings::Finding,
+    message::{Cause, Outcome, Reason},
+    telemetry::{
+        Counts,
+        hits::{self, hit_rate},
+    },
 };
 
 #[derive(Serialize)]
 pub(crate) struct Figures<'a> {
+    /// On all routes, those that bypassed the cache included.
+    pub reads: u64,
+    pub hit_rate: Option<f64>,
     /// The busiest first.
     pub routes: Vec<RouteFigures<'a>>,
+    /// In these three, the largest count comes first.
+    pub purgers: Vec<Cost>,
+    pub unlearned: Vec<Finding>,
+    pub wide: Vec<WideTable>,
     pub hottest: &'a [HotKey],
     pub largest: &'a [LargeEntry],
     pub has_redis: bool,
@@ -27,6 +42,7 @@ pub(crate) struct Figures<'a> {
 pub(crate) struct RouteFigures<'a> {
     pub route: &'a str,
     pub requests: u64,
+    pub reads: u64,
     pub hit_rate: Option<f64>,
     /// What the hit rate would be, in shadow mode.
     pub shadow_hit_rate: Option<f64>,
@@ -36,6 +52,7 @@ pub(crate) struct RouteFigures<'a> {
     pub top_reason: Option<String>,
     pub outcomes: Counts,
     pub reasons: Counts,
+    pub causes: Counts,
     pub splits: &'a [Split],
 }
 
@@ -48,8 +65,20 @@ impl<'a> Figures<'a> {
         };
         let mut routes: Vec<_> = now.routes.iter().map(figures).collect();
         routes.retain(|route| route.requests > 0 || route.route != "unrouted");
-        routes.sort_by_key(|route| std::cmp::Reverse(route.requests));
+        routes.sort_by_key(|route| Reverse(route.requests));
+        let reads = routes.iter().map(|route| route.reads).sum();
+        let none = Snapshot::default();
+        let before = since.map_or(&none, |(earlier, _)| earlier);
         Self {
+            reads,
+            hit_rate: hits::share(routes.iter().map(|it| hits::hits(&it.outcomes)).sum(), reads),
+            purgers: grown(&now.purgers, &before.purgers, |it| (it.by.clone(), &mut it.misses)),
+            unlearned: grown(&now.unlearned, &before.unlearned, |it| {
+                (it.message.clone(), &mut it.count)
+            }),
+            wide: grown(&now.wide, &before.wide, |it| {
+                (format!("{} {}", it.table, it.cause), &mut it.count)
+            }),
             routes,
             hottest: &now.hottest,
             largest: &now.largest,
@@ -72,15 +101,37 @@ impl<'a> RouteFigures<'a> {
         Self {
             route,
             requests,
-            hit_rate: hit_rate(&outcomes),
-            shadow_hit_rate: hit_rate(&gained(&now.would, &before.would)),
+            reads: hits::reads(&outcomes, &reasons),
+            hit_rate: hit_rate(&outcomes, &reasons),
+            shadow_hit_rate: hit_rate(&gained(&now.would, &before.would), &Counts::new()),
             p50_seconds: percentile(0.5),
             p99_seconds: percentile(0.99),
             top_reason: reasons.iter().max_by_key(|(_, count)| **count).map(|(it, _)| it.clone()),
             outcomes,
             reasons,
+            causes: gained(&now.causes, &before.causes),
             splits: &now.splits,
         }
+    }
+
+    /// The requests that were no hits and no writes, each under one word: its reason if it has
+    /// one, and otherwise its cause.
+    pub(crate) fn why_not(&self) -> Counts {
+        let mut words = self.reasons.clone();
+        // `unconfirmed` is a cause too, and `stale_if_error` is a hit.
+        for reason in [Reason::Unconfirmed, Reason::StaleIfError] {
+            words.remove(reason.name());
+        }
+        let passed = [Outcome::Bypass, Outcome::Refused, Outcome::Error];
+        let passed = passed.iter().filter_map(|it| self.outcomes.get(it.name())).sum();
+        let unstored = words.values().sum::<u64>().saturating_sub(passed);
+        words.remove(Reason::Write.name());
+        words.extend(self.causes.clone());
+        if let Some(cold) = words.get_mut(Cause::Cold.name()) {
+            *cold = cold.saturating_sub(unstored);
+        }
+        words.retain(|_, count| *count > 0);
+        words
     }
 }
 
@@ -94,6 +145,24 @@ fn latency_at(rank: u64, now: &RouteCounts, before: &RouteCounts) -> Option<f64>
 
 pub(crate) fn requests(snapshot: &Snapshot) -> u64 {
     snapshot.routes.values().flat_map(|route| route.outcomes.values()).sum()
+}
+
+/// The rows whose counts have grown, with the growth for their count. `parts` gives a row's name
+/// and count.
+fn grown<T: Clone>(now: &[T], before: &[T], parts: fn(&mut T) -> (String, &mut u64)) -> Vec<T> {
+    let named = |mut row: T| {
+        let (name, count) = parts(&mut row);
+        (name, *count)
+    };
+    let before: Counts = before.iter().cloned().map(named).collect();
+    let mut rows = now.to_vec();
+    rows.retain_mut(|row| {
+        let (name, count) = parts(row);
+        *count = count.saturating_sub(before.get(&name).copied().unwrap_or(0));
+        *count > 0
+    });
+    rows.sort_by_cached_key(|row| Reverse(named(row.clone()).1));
+    rows
 }
 
 fn gained(now: &Counts, before: &Counts) -> Counts {

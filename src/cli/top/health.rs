@@ -1,7 +1,10 @@
 //! The state of the sidecar as a whole, in a line for each part.
 
-use super::figures::Figures;
-use crate::cli::output::{size, time};
+use super::{figures::Figures, losses};
+use crate::{
+    cli::output::{percent, size, time},
+    telemetry::Counts,
+};
 
 /// Each part's name and its facts, the most urgent first.
 pub(crate) fn parts(figures: &Figures) -> Vec<(&'static str, Vec<String>)> {
@@ -18,7 +21,7 @@ pub(crate) fn parts(figures: &Figures) -> Vec<(&'static str, Vec<String>)> {
     let counted = |name: &str, what: &str| format!("{} {what}", total(name));
     let lag = |name: &str| format!("lag {}", time(total(name)));
 
-    let mut parts = Vec::new();
+    let mut parts = vec![("Hits", hits(figures))];
     if total("config_reload_failed") > 0.0 {
         parts.push(("Config", vec!["THE LAST RELOAD FAILED".into(), "see the log".into()]));
     }
@@ -61,6 +64,15 @@ pub(crate) fn parts(figures: &Figures) -> Vec<(&'static str, Vec<String>)> {
         parts.push(("Purges", vec![counted("scheduled_purges", "scheduled")]));
     }
     parts
+}
+
+fn hits(figures: &Figures) -> Vec<String> {
+    let mut words = Counts::new();
+    for (word, count) in figures.routes.iter().flat_map(|route| route.why_not()) {
+        *words.entry(word).or_default() += count;
+    }
+    let rate = format!("{} of {} reads", percent(figures.hit_rate), figures.reads);
+    [rate].into_iter().chain(losses::commonest(words, figures.reads)).collect()
 }
 
 #[cfg(test)]

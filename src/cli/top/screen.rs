@@ -4,7 +4,7 @@ use console::{Alignment, measure_text_width, pad_str, truncate_str};
 
 use super::{
     figures::{Figures, RouteFigures},
-    health,
+    health, losses,
 };
 use crate::cli::output::{one_line, percent, size, time};
 
@@ -40,13 +40,16 @@ impl Screen {
         let health = health::parts(figures).into_iter();
         lines.extend(health.map(|(part, facts)| format!("{part:8}{}", facts.join(", "))));
 
-        let hottest = figures.hottest.iter().take(LISTED);
+        let hottest = figures.hottest.iter();
         let hottest = hottest.map(|key| (percent(Some(key.share)), &key.name.url));
-        let largest = figures.largest.iter().take(LISTED);
+        let largest = figures.largest.iter();
         let largest = largest.map(|entry| (size(entry.bytes as u64), &entry.name.url));
         let mut sections = vec![
             self.routes(figures),
-            splits(figures),
+            list(("OF READS", "MISSED BECAUSE OF"), losses::settings(figures)),
+            list(("OF READS", "PURGED BY"), losses::purgers(figures)),
+            list(("ANSWERS", "NOT LEARNED"), losses::unlearned(figures)),
+            list(("STATEMENTS", "DEPEND ON EVERY ROW OF"), losses::wide(figures)),
             list(("OF READS", "HOTTEST KEYS"), hottest),
             list(("SIZE", "LARGEST ENTRIES"), largest),
         ];
@@ -86,7 +89,7 @@ impl Screen {
             hits,
             column("P50", Alignment::Right, &|route| latency(route.p50_seconds)),
             column("P99", Alignment::Right, &|route| latency(route.p99_seconds)),
-            column("TOP REASON", Alignment::Left, &top_reason),
+            column("WHY NOT", Alignment::Left, &why_not),
         ];
 
         let width = self.width.unwrap_or(usize::MAX);
@@ -94,7 +97,7 @@ impl Screen {
             width.saturating_sub(columns.iter().map(|column| column.width() + GAP.len()).sum())
         };
         while columns.len() > 2 && left(&columns) < names.width().min(LEAST_NAME) {
-            // P50, then P99, then the reason. The requests and the hits stay.
+            // P50, then P99, then the causes. The requests and the hits stay.
             columns.remove(2);
         }
         let room = left(&columns).max("ROUTE".len());
@@ -112,29 +115,18 @@ impl Screen {
     }
 }
 
-fn top_reason(route: &RouteFigures) -> String {
-    let top = route.top_reason.as_ref().and_then(|reason| route.reasons.get_key_value(reason));
-    top.map_or("-".into(), |(reason, count)| {
-        format!("{reason} {:.0}%", *count as f64 * 100.0 / route.requests.max(*count) as f64)
-    })
-}
-
-fn splits(figures: &Figures) -> Vec<String> {
-    let splits = figures.routes.iter().flat_map(|route| {
-        route.splits.iter().map(|split| {
-            let part = format!("{} {} on {}", split.place, split.name, route.route);
-            (percent(Some(split.share)), part)
-        })
-    });
-    list(("OF READS", "MISSED BECAUSE OF"), splits)
+fn why_not(route: &RouteFigures) -> String {
+    let words = losses::commonest(route.why_not(), route.reads);
+    if words.is_empty() { "-".into() } else { words.join(", ") }
 }
 
 fn list(
     (figure, subject): (&str, &str),
-    rows: impl Iterator<Item = (String, impl AsRef<str>)>,
+    rows: impl IntoIterator<Item = (String, impl AsRef<str>)>,
 ) -> Vec<String> {
     let line = |figure: &str, subject: &str| format!("{figure:>10}{GAP}{subject}");
-    let rows = rows.map(|(figure, subject)| line(&figure, subject.as_ref()));
+    let rows =
+        rows.into_iter().take(LISTED).map(|(figure, subject)| line(&figure, subject.as_ref()));
     [line(figure, subject)].into_iter().chain(rows).collect()
 }
 

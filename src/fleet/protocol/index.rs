@@ -14,7 +14,7 @@ use parking_lot::RwLock;
 use super::{Limits, Position, Rule, soft::SoftPurges};
 use crate::{
     fleet::event::Event,
-    policy::{Prehashed, Step, Strength, Tag},
+    policy::{Prehashed, Purged, PurgerKind, Step, Strength, Tag, invalidation::row_pattern},
     system::Millis,
 };
 
@@ -59,6 +59,8 @@ pub(crate) enum Validity {
 #[derive(Default)]
 struct Mark {
     hard: u64,
+    /// Who made the last hard purge, and when.
+    purged: Purged,
     unconfirmed: u64,
     /// Like `unconfirmed`, but only for entries of routes with a `ttl`.
     suspect: u64,
@@ -111,6 +113,12 @@ impl State {
         past.map_or(0, |(last, base)| base + born.seq.min(last.seq))
     }
 
+    /// Each table of marks, with the number up to which an entry has nothing to fear from it.
+    fn marks_for(&self, stamp: &FetchedAt) -> [(&ByTag<Mark>, u64); 3] {
+        let (born, own) = (self.number_of(stamp.born()), stamp.own.load(Relaxed));
+        [(&self.recent.marks, born), (&self.older.marks, born), (&self.own, own)]
+    }
+
     fn raise_floors(&mut self, floors: impl IntoIterator<Item = (Tag, u64)>, limit: usize) {
         for (scope, number) in floors {
             let floor = self.floors.entry(scope).or_default();
@@ -161,8 +169,7 @@ impl PurgeIndex {
             return Validity::Valid;
         }
         let state = self.state.read();
-        let (born, own) = (state.number_of(stamp.born()), stamp.own.load(Relaxed));
-        let tables = [(&state.recent.marks, born), (&state.older.marks, born), (&state.own, own)];
+        let tables @ [(_, born), ..] = state.marks_for(stamp);
         let mut is_unconfirmed = stamp.epoch != state.applied.epoch;
         let mut expired = None;
         for tag in tags.chain([Tag::ALL]) {
@@ -191,6 +198,33 @@ impl PurgeIndex {
                 Validity::Valid
             }
         }
+    }
+
+    /// For an entry that isn't valid, the hard purge to blame: of the last purges of its tags, the
+    /// earliest. Failing that, a soft one.
+    pub(crate) fn purged(
+        &self,
+        stamp: &FetchedAt,
+        tags: impl Iterator<Item = Tag>,
+    ) -> Option<Purged> {
+        let state = self.state.read();
+        let tables = state.marks_for(stamp);
+        let purges = tags.chain([Tag::ALL]).flat_map(|tag| {
+            tables.into_iter().filter_map(move |(marks, known)| {
+                let mark = marks.get(&tag)?;
+                if mark.hard > known {
+                    return Some((false, mark.purged, tag));
+                }
+                // Only a purge by hand is ever soft.
+                let at = mark.soft.as_ref()?.first_after(known)?;
+                Some((true, Purged { by: PurgerKind::Hand.into(), at }, tag))
+            })
+        });
+        let (_, mut purged, tag) = purges.min_by_key(|(is_soft, it, _)| (*is_soft, it.at))?;
+        if purged.by.kind == PurgerKind::Table {
+            purged.by.detail = row_pattern::mark(tag);
+        }
+        Some(purged)
     }
 
     /// Applies the log's next event. Forgetting a generation raises the floors of its scopes:
@@ -292,13 +326,18 @@ impl PurgeIndex {
 fn mark(marks: &mut ByTag<Mark>, steps: &[Step], number: u64, made_at: Millis) {
     for step in steps {
         match *step {
-            Step::Purge(Strength::Hard, tag) => marks.entry(tag).or_default().hard = number,
-            Step::Purge(Strength::Soft, tag) => {
+            Step::Purge(Strength::Hard, tag, by) => {
+                let mark = marks.entry(tag).or_default();
+                (mark.hard, mark.purged) = (number, Purged { by, at: made_at });
+            }
+            Step::Purge(Strength::Soft, tag, _) => {
                 marks.entry(tag).or_default().soft.get_or_insert_default().record(number, made_at);
             }
-            Step::Purge(Strength::Suspect, tag) => marks.entry(tag).or_default().suspect = number,
+            Step::Purge(Strength::Suspect, tag, _) => {
+                marks.entry(tag).or_default().suspect = number
+            }
             Step::Unconfirm(tag) => marks.entry(tag).or_default().unconfirmed = number,
-            Step::Lost => marks.entry(Tag::ALL).or_default().hard = number,
+            Step::Lost => mark(marks, &[Step::purge(Strength::Hard, Tag::ALL)], number, made_at),
             Step::Learn(..) | Step::Doubt(_) | Step::Within(..) | Step::Signal(..) => {}
         }
     }
@@ -315,12 +354,12 @@ mod tests {
     }
 
     fn purge(strength: Strength, tag: u64) -> Event {
-        Event::new(7, vec![Step::Purge(strength, Tag(tag))])
+        Event::new(7, vec![Step::purge(strength, Tag(tag))])
     }
 
     fn purge_order(tag: u64) -> Event {
         let steps =
-            vec![Step::Purge(Strength::Hard, Tag(tag)), Step::Within(Tag(tag), Tag(ORDERS))];
+            vec![Step::purge(Strength::Hard, Tag(tag)), Step::Within(Tag(tag), Tag(ORDERS))];
         Event::new(7, steps)
     }
 

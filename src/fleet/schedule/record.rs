@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    policy::{Change, Strength, Tag, TagName, invalidation::change::without_query},
+    policy::{Change, PurgerKind, Strength, Tag, TagName, invalidation::change::without_query},
     system::Millis,
 };
 
@@ -70,7 +70,8 @@ impl Purge {
             .iter()
             .fold(change, |sum, tag| sum.purge_name(strength, &TagName::exact(tag)));
         let change = self.paths.iter().fold(change, |sum, path| sum.purge_path(strength, path));
-        self.prefixes.iter().fold(change, |sum, prefix| sum.purge_prefix(strength, prefix))
+        let change = self.prefixes.iter().fold(change, |sum, it| sum.purge_prefix(strength, it));
+        change.by(PurgerKind::Hand)
     }
 
     /// Text and not digests, so that it can be listed, and a later release may hash otherwise.
@@ -139,6 +140,6 @@ mod tests {
 
         let later = String::from_utf8_lossy(stored).replace(":1,", ":2,");
         let everything = Change::default().purge(Strength::Hard, [Tag::ALL]);
-        assert_eq!(Purge::decode(later.as_bytes()).change(), everything);
+        assert_eq!(Purge::decode(later.as_bytes()).change(), everything.by(PurgerKind::Hand));
     }
 }

@@ -263,7 +263,7 @@ impl Sidecar {
         if outside.agenda.random.f64() < outside.large_writes {
             tags.extend((0..160).map(|_| Tag(outside.agenda.random.u64(1..))));
         }
-        let steps = |tag| [Step::Purge(Strength::Hard, tag), Step::Within(tag, scope)];
+        let steps = |tag| [Step::purge(Strength::Hard, tag), Step::Within(tag, scope)];
         let event = Event::new(0, tags.into_iter().flat_map(steps).collect());
         let serial = self.protocol.publish(self.uptime(now), event, true);
         self.waiting.push_back(Waiting { write, serial, since: now });

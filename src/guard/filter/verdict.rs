@@ -14,7 +14,7 @@ use crate::{
     config::FilterTable,
     fleet::{FetchedAt, Fleet, Position, Validity},
     guard::window::Window,
-    policy::{Change, FilterKey, Id, Tag},
+    policy::{Change, FilterKey, Id, PurgerKind, Tag},
     telemetry::filter::FilterSeries,
 };
 
@@ -124,7 +124,7 @@ impl Filter {
             state.finds.take(FINDS_A_MINUTE, Duration::from_secs(60), Instant::now()).is_err()
         };
         self.series.probes_found.inc();
-        self.fleet.announce(Change::default().learn(self.key, id));
+        self.fleet.announce(Change::default().learn(self.key, id).by(PurgerKind::Probe));
         if is_one_too_many {
             self.doubt("probes keep finding rows that the source didn't list");
         }

@@ -14,12 +14,24 @@ pub(crate) struct Explanation {
     pub reason: Option<String>,
     /// What the reason means, and the setting that changes it.
     pub advice: Option<String>,
+    /// Why it would miss.
+    pub cause: Option<MissCause>,
     /// None if the request never comes near the cache.
     pub key: Option<KeyParts>,
     pub entry: Option<Held>,
+    /// The rows and columns that a learned entry was made from.
+    pub depends_on: Vec<String>,
     pub tags: Vec<String>,
     pub splits: Vec<Split>,
     pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct MissCause {
+    pub name: String,
+    pub advice: String,
+    pub purged_by: Option<String>,
+    pub purged_seconds_ago: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

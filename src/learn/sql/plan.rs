@@ -5,20 +5,32 @@ use std::sync::Arc;
 use super::{constant::Constant, graph::Cell};
 use crate::policy::invalidation::row_pattern::RowPattern;
 
-/// Why an occurrence depends on all of its table's rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+/// Why an occurrence depends on all of its table's rows. `top` shows the doc comments.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::EnumMessage,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
 #[strum(serialize_all = "snake_case")]
 pub enum Wide {
     /// No `=` or `IN` ties one of its columns to a value.
     NoCondition,
-    /// Seawall can't compare that column's type or collation as the database does.
+    /// Seawall can't compare a key column's type or collation as the database does.
     Type,
-    /// It can't tell which cells are equal to the value.
+    /// Seawall can't tell which cells are equal to a value.
     Value,
+    /// A condition lists too many values.
     TooManyValues,
     /// A join ties it to a table that has no index on its keys.
     NoIndex,
-    /// The look-up failed, or found too many values.
+    /// The look-up of a join failed, or found too many values.
     LookUp,
     /// Its name may mean tables that have different columns.
     Ambiguous,

@@ -6,7 +6,7 @@ use super::{
     tag::Lineage,
 };
 use crate::policy::{
-    FilterKey, Id, Tag, TagName,
+    FilterKey, Id, Purger, Tag, TagName,
     route::{CREDENTIALS_SHAPE, LEARNED_SHAPE},
 };
 
@@ -24,7 +24,7 @@ pub enum Strength {
 pub enum Step {
     /// An event's steps are sorted, so a signal is heard before the purges that come with it apply.
     Signal(FeedKey, Signal),
-    Purge(Strength, Tag),
+    Purge(Strength, Tag, Purger),
     /// Names a scope of a purged tag: each entry with the first tag has one of that tag's scopes.
     /// Forgetting the purge then costs only entries in its scopes.
     Within(Tag, Tag),
@@ -37,24 +37,39 @@ pub enum Step {
     Lost,
 }
 
+impl Step {
+    /// `Change::by` names its purger.
+    pub fn purge(strength: Strength, tag: Tag) -> Self {
+        Self::Purge(strength, tag, Purger::default())
+    }
+
+    /// Whether the two have the same effect, whoever made them.
+    pub fn repeats(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Purge(a, a_tag, _), Self::Purge(b, b_tag, _)) => (a, a_tag) == (b, b_tag),
+            _ => self == other,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Change {
     pub steps: Vec<Step>,
     /// The purges by path. Their scopes depend on the fleet's routes, so `into_steps` adds them.
     /// Each has a strength if it reaches learned entries.
-    paths: Vec<(Paths, Option<Strength>)>,
+    paths: Vec<(Paths, Option<Strength>, Purger)>,
 }
 
 impl Change {
     /// Each tag becomes a scope with its own floor, so numerous tags need `purge_within`.
     pub fn purge(mut self, strength: Strength, tags: impl IntoIterator<Item = Tag>) -> Self {
-        self.steps.extend(tags.into_iter().map(|tag| Step::Purge(strength, tag)));
+        self.steps.extend(tags.into_iter().map(|tag| Step::purge(strength, tag)));
         self
     }
 
     /// Every entry that has `tag` must have `scope` too.
     pub fn purge_within(mut self, strength: Strength, tag: Tag, scope: Tag) -> Self {
-        self.steps.extend([Step::Purge(strength, tag), Step::Within(tag, scope)]);
+        self.steps.extend([Step::purge(strength, tag), Step::Within(tag, scope)]);
         self
     }
 
@@ -72,8 +87,8 @@ impl Change {
     /// Paths that a write is guessed to have changed. Learned entries are spared.
     pub fn purge_paths(mut self, strength: Strength, all: impl IntoIterator<Item = Paths>) -> Self {
         for paths in all {
-            self.steps.push(Step::Purge(strength, paths.tag()));
-            self.paths.push((paths, None));
+            self.steps.push(Step::purge(strength, paths.tag()));
+            self.paths.push((paths, None, Purger::default()));
         }
         self
     }
@@ -91,8 +106,8 @@ impl Change {
     }
 
     fn purge_named(mut self, strength: Strength, paths: Paths) -> Self {
-        self.steps.push(Step::Purge(strength, paths.tag()));
-        self.paths.push((paths, Some(strength)));
+        self.steps.push(Step::purge(strength, paths.tag()));
+        self.paths.push((paths, Some(strength), Purger::default()));
         self
     }
 
@@ -117,10 +132,22 @@ impl Change {
     /// Makes its `Suspect` purges reach routes without a `ttl` too.
     pub fn suspect_on_all_routes(mut self) -> Self {
         for step in &mut self.steps {
-            if let Step::Purge(Strength::Suspect, tag) = *step {
+            if let Step::Purge(Strength::Suspect, tag, _) = *step {
                 *step = Step::Unconfirm(tag);
             }
         }
+        self
+    }
+
+    /// Names who made its purges so far.
+    pub fn by(mut self, purger: impl Into<Purger>) -> Self {
+        let purger = purger.into();
+        for step in &mut self.steps {
+            if let Step::Purge(.., by) = step {
+                *by = purger;
+            }
+        }
+        self.paths.iter_mut().for_each(|(.., by)| *by = purger);
         self
     }
 
@@ -130,14 +157,14 @@ impl Change {
 
     pub fn into_steps(mut self, fleet: FleetShapes) -> Vec<Step> {
         let learns = fleet.may_have(|shapes| shapes.contains(LEARNED_SHAPE));
-        for (paths, strength) in &self.paths {
+        for (paths, strength, purger) in &self.paths {
             let scopes = paths.scopes(fleet);
             self.steps.extend(scopes.iter().map(|scope| Step::Within(paths.tag(), *scope)));
             if let Some(strength) = strength.filter(|_| learns) {
                 let tag = paths.tag().when_learned();
                 // Without all of the fleet's shapes, the scopes are tags of paths too.
                 let scopes = if fleet.is_complete { scopes } else { vec![Tag::LEARNED] };
-                self.steps.push(Step::Purge(strength, tag));
+                self.steps.push(Step::Purge(strength, tag, *purger));
                 self.steps.extend(scopes.into_iter().map(|scope| Step::Within(tag, scope)));
             }
         }

@@ -6,6 +6,7 @@ pub(crate) mod creators;
 #[cfg(test)]
 mod full_scan;
 pub(crate) mod groups;
+pub(crate) mod purger;
 pub(crate) mod row_pattern;
 pub(crate) mod scope;
 pub(crate) mod shapes;

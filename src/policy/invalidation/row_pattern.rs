@@ -88,6 +88,11 @@ pub(crate) fn set_tag(route: &str, patterns: impl Iterator<Item = RowPattern>) -
     Tag(all.narrow() | MARK)
 }
 
+/// The same for all tags of one pattern, and rarely for two patterns of a table.
+pub(crate) fn mark(tag: Tag) -> u16 {
+    (tag.0 >> MARK.trailing_zeros()) as u16
+}
+
 /// Finds an entry's `set_tag`.
 pub(crate) fn set_among(mut tags: impl Iterator<Item = Tag>) -> Option<Tag> {
     tags.find(|tag| tag.0 & MARK == MARK)

@@ -390,7 +390,7 @@ mod tests {
             change
                 .steps
                 .iter()
-                .any(|step| matches!(step, Step::Purge(_, tag) if tags.contains(tag)))
+                .any(|step| matches!(step, Step::Purge(_, tag, _) if tags.contains(tag)))
         };
         ENTRIES.into_iter().filter(is_purged).collect::<Vec<_>>().join(" ")
     }

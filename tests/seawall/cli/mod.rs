@@ -1,5 +1,6 @@
 //! The commands, as typed.
 
+mod low_hit_rate;
 mod run;
 mod top;
 mod warm;

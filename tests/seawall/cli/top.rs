@@ -22,14 +22,20 @@ async fn piped_it_prints_once_what_the_client_counted() {
     let top = fleet[0].cli(&["top", "--json"]).await.succeeds().json();
     let route = &top["routes"][0];
     assert_eq!(route["outcomes"], json!({ "l1_hit": 6, "miss": 2, "bypass": 2 }));
-    assert_eq!((&route["hit_rate"], &route["top_reason"]), (&json!(0.75), &json!("credentials")));
+    assert_eq!((&route["hit_rate"], &route["top_reason"]), (&json!(0.6), &json!("credentials")));
     assert!(route["p50_seconds"].as_f64().unwrap() <= route["p99_seconds"].as_f64().unwrap());
     assert_eq!(urls(&top["hottest"]), ["/shops/1", "/shops/2"]);
     assert_eq!(urls(&top["largest"]), ["/shops/2", "/shops/1"]);
 
     let ran = fleet[0].cli(&["top"]).await;
     let text = ran.succeeds().never_says("\x1b").stdout.split_whitespace().collect::<Vec<_>>();
-    for part in ["/shops/{id} 10 75.0%", "credentials 20%", "2.0 KiB /shops/2", "L1 "] {
+    for part in [
+        "60.0% of 10 reads",
+        "/shops/{id} 10 60.0%",
+        "cold 20%, credentials 20%",
+        "2.0 KiB /shops/2",
+        "L1 ",
+    ] {
         assert!(text.join(" ").contains(part), "{part} in:\n{}", ran.stdout);
     }
     eventually("it shows Redis", async || {

@@ -1,5 +1,6 @@
 //! What Seawall tells of its own work: `explain`, shadow mode, `verify` and advice.
 
+mod causes;
 mod explain;
 mod shadow;
 mod splits;

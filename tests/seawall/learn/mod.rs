@@ -2,6 +2,7 @@
 
 mod blog;
 mod checks;
+mod inspection;
 mod narrowing;
 mod one_flag;
 mod patterns;

@@ -21,9 +21,11 @@ async fn the_page_lists_every_metric_outcome_and_reason() {
     let outcomes = Outcome::iter()
         .map(|outcome| [code(outcome.name()), outcome.get_documentation().unwrap().into()]);
     let reasons = Reason::iter().map(|reason| [code(reason.name()), reason.advice().into()]);
+    let causes = Cause::iter().map(|cause| [code(cause.name()), cause.advice().into()]);
     let generated = format!(
-        "\n## Outcomes\n{}\n## Reasons\n{}\n## Series\n{}",
+        "\n## Outcomes\n{}\n## Causes\n{}\n## Reasons\n{}\n## Series\n{}",
         table(["Outcome", "Meaning"], outcomes),
+        table(["Cause", "Meaning"], causes),
         table(["Reason", "Meaning"], reasons),
         table(["Name", "Type", "Labels", "Meaning"], metrics),
     );

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::{HeaderMap, Response, body::Incoming};
 
-use super::{Outcome, Reason, within};
+use super::{Cause, Outcome, Reason, within};
 
 #[derive(Clone)]
 pub struct Answer {
@@ -33,6 +33,12 @@ impl Answer {
     #[track_caller]
     pub fn reason(&self, expected: Reason) -> &Self {
         self.expect(self.why() == Some(expected), format_args!("reason {expected}"))
+    }
+
+    #[track_caller]
+    pub fn cause(&self, expected: Cause) -> &Self {
+        let is_named = self.cache_status("cause").as_deref() == Some(expected.name());
+        self.expect(is_named, format_args!("cause {expected}"))
     }
 
     /// A fresh hit from either tier.

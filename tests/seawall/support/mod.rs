@@ -35,6 +35,7 @@ mod wire;
 
 pub use self::certificates::Certificates;
 pub use seawall::{
+    Cause,
     Outcome::{self, Bypass, Collapsed, L1Hit, L2Hit, Miss, Refused, Revalidated, Stale},
     Reason,
 };
