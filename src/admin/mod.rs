@@ -82,9 +82,7 @@ impl Admin {
                 self.state.begin_drain(&self.public);
                 ok(json!({ "status": "draining" }))
             }
-            ("GET", Resource::Shadow) => {
-                ok(json!({ "routes": inspector.reports(&proxy.config.routes) }))
-            }
+            ("GET", Resource::Shadow) => ok(json!({ "routes": inspector.reports(proxy) })),
             ("GET", Resource::Top) => inspect::top(&self.state, proxy),
             ("POST", Resource::Explain) => {
                 inspect::explain(proxy, &self.state.inspector, read_json(body).await?).await

@@ -1,25 +1,25 @@
 //! `seawall check`.
 
-use std::{path::PathBuf, time::Duration};
+mod routes;
 
-use serde::Serialize;
+use std::path::PathBuf;
 
+use self::routes::Summary;
 use super::output::{one_line, print};
 use crate::{
     config::{
         Config, Overrides,
         auth::{AuthMethod, KeySource},
-        units::FOREVER,
     },
     feed::{self, SetupIssue},
     fleet,
     guard::{
         self,
         auth::{key_set::KeySet, keys},
+        filter::{self, bloom::Digests, error::ListError},
     },
     layers,
     origin::Origin,
-    policy::Route,
     redis::{
         Dialer, LEASE, Redis,
         check::{self, Diagnosis, Needs},
@@ -50,12 +50,6 @@ pub(crate) struct Check {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Summary {
-    path: String,
-    caching: String,
-}
-
 impl Check {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let config = Config::load(self.config.as_deref(), &self.overrides)?;
@@ -75,6 +69,7 @@ impl Check {
         }
 
         let keys = self.keys(&config).await?;
+        let unread_files = self.id_files(&config).await?;
 
         let redis = config.redis.as_ref().filter(|_| !self.offline);
         let mut diagnosis = Diagnosis::default();
@@ -102,11 +97,11 @@ impl Check {
         let skipped = keys.iter().flat_map(|keys| &keys.skipped);
         diagnosis.warnings.extend(skipped.map(|cause| format!("auth.jwt.keys: {cause}")));
 
+        diagnosis.warnings.extend(unread_files.into_iter().chain(routes::idle_tags(&config)));
+
         // The health paths that the catch-all leaves out are routes too, under its label.
         let named = config.routes.all().iter().filter(|route| route.label == route.path);
-        let routes: Vec<_> = named
-            .map(|route| Summary { path: route.path.clone(), caching: caching(route) })
-            .collect();
+        let routes: Vec<_> = named.map(|route| Summary::of(route)).collect();
         let internal: Vec<_> =
             config.routes.internal().iter().map(|pattern| pattern.shape()).collect();
         if self.json {
@@ -134,10 +129,37 @@ impl Check {
         if !advice.is_empty() {
             print(format!("Warning:{}", String::from_iter(advice.iter().map(lines))))?;
         }
-        let mut rows: Vec<_> = routes.iter().map(|it| (&it.path, it.caching.as_str())).collect();
-        rows.extend(internal.iter().map(|path| (path, "internal: clients get 404")));
+        let mut rows = Vec::new();
+        for route in &routes {
+            rows.push((route.path.as_str(), route.caching.clone()));
+            rows.extend(route.details().map(|line| ("", one_line(&line))));
+        }
+        rows.extend(internal.iter().map(|path| (&**path, "internal: clients get 404".into())));
         let width = rows.iter().map(|(path, _)| path.len()).max().unwrap_or(0);
         rows.iter().try_for_each(|(path, what)| print(format!("  {path:width$}  {what}")))
+    }
+
+    /// Reads each filter's file as `run` does. Offline, one that isn't there is only a warning.
+    async fn id_files(&self, config: &Config) -> anyhow::Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        for (name, table) in &config.filters {
+            let Some(file) = table.file.clone() else { continue };
+            let problem = match filter::read_file(file, Digests::new(table.max_ids)).await {
+                Ok(ids) if ids.count() > 0 => continue,
+                Ok(_) => "it is empty".to_owned(),
+                Err(error @ ListError::Unreachable(_)) if self.offline => {
+                    warnings.push(format!("filters.{name}.file: {error}"));
+                    continue;
+                }
+                Err(error) => one_line(&error.to_string()),
+            };
+            let problem = format!("filters.{name}.file: {problem}");
+            if self.json {
+                print(serde_json::json!({ "ok": false, "filters": problem }))?;
+            }
+            anyhow::bail!(problem);
+        }
+        Ok(warnings)
     }
 
     /// The keys of `auth.jwt`, unless they lie at a URL and the check is offline.
@@ -184,23 +206,4 @@ fn lines(SetupIssue { problem, fix, .. }: &SetupIssue) -> String {
         Some(fix) => format!("\n  {problem}\n    {fix}"),
         None => format!("\n  {problem}"),
     }
-}
-
-fn caching(route: &Route) -> String {
-    let span = |millis| match Duration::from_millis(millis) {
-        FOREVER => "forever".to_owned(),
-        span => humantime::format_duration(span).to_string(),
-    };
-    let expiry = route.expiry;
-    let lifetime = match expiry.ttl {
-        _ if !route.cache => "not cached".into(),
-        None => "follows the origin's headers".into(),
-        Some(ttl) => format!(
-            "ttl {}, stale {}, stale_if_error {}",
-            span(ttl),
-            span(expiry.stale),
-            span(expiry.stale_if_error)
-        ),
-    };
-    if route.learn { format!("learned; {lifetime}") } else { lifetime }
 }

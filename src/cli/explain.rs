@@ -60,6 +60,9 @@ fn rows(explanation: Explanation) -> Vec<(&'static str, Vec<String>)> {
         ("outcome", [outcome + &why].into_iter().chain(advice).collect()),
         ("cause", explanation.cause.map(cause).unwrap_or_default()),
     ];
+    if let Some(purges) = explanation.purges {
+        rows.push(("purges", if purges.is_empty() { vec!["nothing".into()] } else { purges }));
+    }
     if let Some(key) = explanation.key {
         let credentials = key.credentials.iter().map(|name| format!("{name} = ***"));
         rows.push(("credentials", credentials.collect()));

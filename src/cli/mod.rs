@@ -33,7 +33,7 @@ enum Command {
     Top(top::Top),
     /// Report what shadow mode and `verify` have found.
     Shadow(shadow::Shadow),
-    /// Fill the cache with the URLs of a file.
+    /// Fill the cache with the URLs of a list, an access log or a sitemap.
     Warm(warm::Warm),
     /// Invalidate entries on every sidecar.
     Purge(purge::Purge),

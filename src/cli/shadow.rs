@@ -1,12 +1,14 @@
 //! `seawall shadow`.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
     admin::AdminPort,
     output::{one_line, percent, print, print_json},
 };
-use crate::inspect::audit::Report;
+use crate::inspect::{audit::Report, evidence::Diagnosis};
 
 #[derive(clap::Args)]
 pub(crate) struct Shadow {
@@ -36,7 +38,7 @@ impl Shadow {
 }
 
 fn lines(report: &Report) -> Vec<String> {
-    let Report { route, mode, compared, differed, differed_between_users, .. } = report;
+    let Report { route, mode, compared, differed, .. } = report;
     let mut lines = vec![format!("{route} ({mode})")];
     if !report.would.is_empty() {
         let seen = report.would.iter().filter(|(_, count)| **count > 0);
@@ -49,16 +51,36 @@ fn lines(report: &Report) -> Vec<String> {
         });
     }
     lines.push(format!("  {differed} of {compared} cached answers differed from the origin's"));
+    lines.extend(report.compared_across_users.filter(|_| *compared > 0).map(|count| match count {
+        0 => "  No comparison was across users, so nothing shows yet whether answers are personal".into(),
+        _ => format!("  {count} of the comparisons were across users; a field that few users differ in may not have shown yet"),
+    }));
     for difference in &report.differences {
         let whose = if difference.between_users { ", between users" } else { "" };
         let (count, field, path) = (difference.count, &difference.field, &difference.path);
         lines.push(format!("    {count} in {field}{whose}, last at {path}"));
     }
-    if *differed_between_users > 0 {
-        lines.push(format!(
-            "  DON'T SHARE: {differed_between_users} differed between users; set credentials = \"per-user\" or \"bypass\""
-        ));
-    }
+    let fields = |diagnosis| {
+        let found = report.differences.iter().filter(|it| it.diagnosis == diagnosis);
+        let fields: BTreeSet<_> = found.map(|it| it.field.as_str()).collect();
+        (!fields.is_empty()).then(|| Vec::from_iter(fields).join(", "))
+    };
+    lines.extend(fields(Diagnosis::Personal).map(|fields| {
+        format!("  DON'T SHARE: {fields} is personal; set credentials = \"per-user\" or \"bypass\"")
+    }));
+    lines.extend(fields(Diagnosis::Unclear).map(|fields| {
+        format!(
+            "  UNCLEAR: {fields} is personal or stale; don't share until more reads have told which"
+        )
+    }));
+    lines.extend(fields(Diagnosis::Stale).map(|fields| {
+        format!(
+            "  STALE: {fields} changed with no purge; add a tag or the change feed, or shorten ttl"
+        )
+    }));
+    lines.extend(report.likely_write.iter().map(|write| {
+        format!("  The likeliest cause is {write}: have its route invalidate a tag of this one")
+    }));
     if report.always_differs {
         lines
             .push("  It always differs: list what changes on every answer in ignore_fields".into());

@@ -1,34 +1,29 @@
 //! `seawall warm`.
 
+mod access_log;
+mod input;
 mod summary;
 
-use std::{
-    io::{Read, stdin},
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use self::summary::Summary;
+use self::{input::Input, summary::Summary};
 use super::{
     admin::{AdminClient, AdminPort, Refusal},
     output::{complain, print, print_json},
 };
-use crate::{
-    admin::inspect::{Asked, Warmed, parse_headers},
-    system::text,
-};
+use crate::admin::inspect::{Asked, Warmed, parse_headers};
 
-const MAX_FILE: u64 = 64 << 20;
 /// The sidecar refuses URLs over 16 KiB itself. This only keeps a call within the admin port's 1 MiB.
 const MAX_LINE: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Warm {
-    /// One path or URL a line; blank lines and # comments are skipped. "-" reads standard input.
+    /// One path or URL a line, an access log or a sitemap, gzipped or not. "-" reads standard input.
     file: PathBuf,
     /// A header to send. May be repeated. With none, each route's usual ones are taken.
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
@@ -50,17 +45,17 @@ impl Warm {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let Self { file, headers, concurrency, json, admin } = self;
         parse_headers(&headers).map_err(|problem| anyhow!(problem.detail))?;
-        let text = read(&file).with_context(|| file.display().to_string())?;
-        let count = urls(&text).count();
+        let input = Input::read(&file).with_context(|| file.display().to_string())?;
+        let count = input.urls.len();
         ensure!(count > 0, "{} has no URLs", file.display());
 
         let admin = admin.client()?.patient();
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} to go")?;
         let bar = ProgressBar::new(count as u64).with_style(style);
-        let mut attempts = stream::iter(urls(&text))
-            .map(async |(line, url)| (line, url, attempt(&admin, url, &headers).await))
+        let mut attempts = stream::iter(&input.urls)
+            .map(async |(line, url)| (*line, url, attempt(&admin, url, &headers).await))
             .buffer_unordered(concurrency.into());
-        let mut summary = Summary::default();
+        let mut summary = Summary::of(&input);
         while let Some((line, url, attempt)) = attempts.next().await {
             let attempt = attempt.inspect_err(|_| bar.finish_and_clear())?;
             if let Some(failure) = summary.add(line, url, attempt).filter(|_| !json) {
@@ -75,22 +70,9 @@ impl Warm {
         if summary.failed > 0 {
             bail!("not warmed: {} of {count}", summary.failed);
         }
+        ensure!(summary.has_entries(), "nothing was stored");
         Ok(())
     }
-}
-
-fn read(file: &Path) -> anyhow::Result<String> {
-    let source: Box<dyn Read> =
-        if file == "-" { Box::new(stdin()) } else { Box::new(std::fs::File::open(file)?) };
-    let mut text = String::new();
-    let length = source.take(MAX_FILE + 1).read_to_string(&mut text)?;
-    ensure!(length as u64 <= MAX_FILE, "a file of URLs may have at most 64 MiB");
-    Ok(text)
-}
-
-/// Each with the number of its line.
-fn urls(list: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text::lines(list)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
 /// The outer error ends the command: the admin port is away, or wants a token.

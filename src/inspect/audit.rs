@@ -11,15 +11,19 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
-use super::repairs::Repairs;
+use super::{
+    evidence::{Diagnosis, Evidence},
+    repairs::Repairs,
+    suspects::{RecentWrites, Suspects},
+};
 use crate::{
-    fleet::{FetchedAt, Validity},
+    fleet::Validity,
     policy::{
-        Keyed, Route,
+        Credentials, Keyed, Purger, Route,
         freshness::{difference, storing},
         key::masking,
     },
-    proxy::Fill,
+    proxy::{Departure, Fill},
     store::Entry,
     telemetry::{
         Counts,
@@ -39,6 +43,9 @@ pub(crate) struct Audit {
     pub(super) meters: AuditMeters,
     pub(super) repairs: Repairs,
     differences: Mutex<Vec<Difference>>,
+    evidence: Mutex<Evidence>,
+    suspects: Mutex<Suspects>,
+    writes: Arc<RecentWrites>,
     in_grace: Semaphore,
 }
 
@@ -59,6 +66,7 @@ pub(crate) struct Difference {
     pub field: String,
     /// The entry was fetched with other credentials than the answer.
     pub between_users: bool,
+    pub diagnosis: Diagnosis,
     pub count: u64,
     /// Where it was last seen.
     pub path: String,
@@ -72,29 +80,46 @@ pub(crate) struct Report {
     pub would: Counts,
     pub hit_rate: Option<f64>,
     pub compared: u64,
+    /// Those whose entry was fetched with other credentials. None if the route shares no such entry.
+    pub compared_across_users: Option<u64>,
     pub differed: u64,
     pub differed_between_users: u64,
     pub always_differs: bool,
     pub differences: Vec<Difference>,
+    /// The write that most likely made entries stale.
+    pub likely_write: Option<String>,
 }
 
 impl Audit {
-    pub(super) fn new(meters: AuditMeters) -> Self {
+    pub(super) fn new(meters: AuditMeters, writes: Arc<RecentWrites>) -> Self {
         meters.set_always_differs(false);
         Self {
             meters,
             repairs: Repairs::default(),
             differences: Mutex::default(),
+            evidence: Mutex::default(),
+            suspects: Mutex::default(),
+            writes,
             in_grace: Semaphore::new(MAX_IN_GRACE),
         }
     }
 
-    pub(crate) fn report(&self, route: &str) -> Report {
+    pub(crate) fn report(&self, route: &Route, describe: impl Fn(Purger) -> String) -> Report {
         let would = self.meters.would_have_had();
         let found = |finding| self.meters.found(finding);
         let differed = found(Finding::Different) + found(Finding::DifferentUser);
+        let mut differences = self.differences.lock().clone();
+        for difference in differences.iter_mut().filter(|it| it.between_users) {
+            difference.diagnosis = self.evidence.lock().diagnose(&difference.field);
+        }
+        let may_be_stale = differences.iter().any(|it| it.diagnosis != Diagnosis::Personal);
+        let suspect = self.suspects.lock().likeliest().filter(|_| may_be_stale);
+        let across_users = self.meters.compared_across_users();
+        let shares = matches!(route.credentials, Credentials::Strip | Credentials::Authenticated);
         Report {
-            route: route.to_owned(),
+            route: route.label.clone(),
+            compared_across_users: (shares || across_users > 0).then_some(across_users),
+            likely_write: suspect.map(describe),
             mode: if would.is_empty() { "verify" } else { "shadow" }.into(),
             hit_rate: hit_rate(&would, &Counts::new()),
             would,
@@ -102,7 +127,7 @@ impl Audit {
             differed,
             differed_between_users: found(Finding::DifferentUser),
             always_differs: self.repairs.always_differs(),
-            differences: self.differences.lock().clone(),
+            differences,
         }
     }
 
@@ -111,17 +136,31 @@ impl Audit {
         &self,
         fill: &Fill,
         entry: &Entry,
-        before: FetchedAt,
+        before: Departure,
         comparison: Comparison,
     ) {
         let count = |finding| self.meters.count(finding);
+        let (fleet, route) = (&fill.proxy.store.fleet, &fill.endpoint.route);
+        let fetcher = Keyed::audited_fetcher(route, &fill.head, fill.lookup.audience);
+        let between_users = fetcher.is_some_and(|it| entry.packed.tags().all(|tag| tag != it));
+        let lineup = || self.writes.since(entry.lifetime.since, fill.head.uri.path());
         let field = match comparison {
             Comparison::Differs(field) => field,
-            Comparison::Same => return count(Finding::Same),
+            Comparison::Same => {
+                self.evidence.lock().agrees(entry, between_users, before.instant);
+                let lineup = lineup();
+                self.suspects.lock().add(&lineup, false);
+                return self.meters.count_compared(Finding::Same, between_users);
+            }
             Comparison::Raced => return count(Finding::Raced),
             Comparison::Failed => return count(Finding::Failed),
         };
-        let (fleet, route) = (&fill.proxy.store.fleet, &fill.endpoint.route);
+        let is_first = self.evidence.lock().differs(entry, between_users, &field);
+        let lineup = is_first.then(lineup);
+        let raced = || {
+            self.evidence.lock().dismiss(entry);
+            count(Finding::Raced);
+        };
         if let Ok(_place) = self.in_grace.try_acquire() {
             tokio::time::sleep(WRITE_GRACE).await;
             fleet.catch_up(Instant::now()).await;
@@ -131,23 +170,22 @@ impl Audit {
         if let Some(learner) = learner
             && !learner.feed.has_caught_up().await
         {
-            return count(Finding::Raced);
+            return raced();
         }
         // A repair purges the key's own tag, which is no write.
         let own = fill.lookup.key.tag(storing::is_not_found(entry.status));
-        let mut tags = entry.packed.tags().filter(|tag| *tag != own);
-        if fleet.validity(&before, tags.clone(), true) != Validity::Valid {
-            return count(Finding::Raced);
+        let tags = entry.packed.tags().filter(|tag| *tag != own);
+        if fleet.validity(&before.fetched_at, tags, true) != Validity::Valid {
+            return raced();
         }
         learner.inspect(|learner| learner.distrust(entry));
-        let fetcher = Keyed::audited_fetcher(route, &fill.head, fill.lookup.audience);
-        let between_users = fetcher.is_some_and(|fetcher| tags.all(|tag| tag != fetcher));
+        lineup.inspect(|lineup| self.suspects.lock().add(lineup, true));
         self.note(&route.label, masking::masked(fill.head.uri.path()), field, between_users);
     }
 
     fn note(&self, route: &str, path: String, field: String, between_users: bool) {
         let finding = if between_users { Finding::DifferentUser } else { Finding::Different };
-        self.meters.count(finding);
+        self.meters.count_compared(finding, between_users);
         let mut differences = self.differences.lock();
         let is_same = |it: &&mut Difference| it.field == field && it.between_users == between_users;
         if let Some(known) = differences.iter_mut().find(is_same) {
@@ -155,12 +193,14 @@ impl Audit {
             known.path = path;
         } else if differences.len() < MAX_DIFFERENCES {
             let whose = if between_users {
-                "this answer differs between users, and must not be shared"
+                "this answer differs between users; `seawall shadow` says whether it is personal or stale"
             } else {
                 "a cached answer differs from the origin's"
             };
             tracing::warn!(route, path, field, "{whose}");
-            differences.push(Difference { field, between_users, count: 1, path });
+            // `report` diagnoses a difference between users.
+            let diagnosis = Diagnosis::Stale;
+            differences.push(Difference { field, between_users, diagnosis, count: 1, path });
         }
     }
 }

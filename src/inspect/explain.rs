@@ -2,6 +2,7 @@
 
 mod parts;
 mod report;
+mod write;
 
 pub(crate) use self::report::{Explanation, Held, KeyParts, MissCause};
 use std::{sync::Arc, time::Instant};
@@ -92,6 +93,7 @@ pub(crate) async fn explain(
         reason: reason.map(|reason| reason.to_string()),
         advice: reason.map(|reason| reason.advice().to_owned()),
         cause,
+        purges: matches!(plan, Plan::Write).then(|| write::purges(proxy, request)),
         depends_on: learner
             .zip(entry)
             .map(|(it, entry)| dependencies::of(it, entry))
@@ -234,7 +236,10 @@ impl Inquiry<'_, '_> {
                 }
             },
             Plan::Forward { reason, .. } => (Outcome::Bypass, Some(*reason)),
-            Plan::Write => (Outcome::Bypass, Some(Reason::Write)),
+            Plan::Write => {
+                self.note("This holds for a 2xx answer. Its Location and Cache-Group-Invalidation are purged too.");
+                (Outcome::Bypass, Some(Reason::Write))
+            }
             Plan::Compose => (Outcome::Bypass, Some(Reason::Composed)),
             Plan::Need(_) => (Outcome::Error, None),
         }

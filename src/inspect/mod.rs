@@ -3,10 +3,12 @@
 
 pub(crate) mod audit;
 mod dependencies;
+pub(crate) mod evidence;
 pub(crate) mod explain;
 pub(crate) mod purgers;
 mod repairs;
 mod shadow;
+mod suspects;
 pub(crate) mod traffic;
 mod verify;
 
@@ -17,19 +19,21 @@ use arc_swap::ArcSwap;
 use self::{
     audit::{Audit, Report},
     purgers::Purgers,
+    suspects::RecentWrites,
     traffic::{Rehearsal, Traffic},
 };
 use crate::{
     message::{Outcome, Reason},
     policy::{Purger, Route, Routes},
-    proxy::{BoxedAnswer, Observer, Plan, Read, Routed},
+    proxy::{BoxedAnswer, Observer, Plan, Proxy, Read, Routed},
     store::Entry,
     telemetry::{AuditMetrics, PurgerMetrics},
 };
 
 pub(crate) struct Inspector {
     pub traffic: Traffic,
-    pub purgers: Arc<Purgers>,
+    pub purgers: Purgers,
+    writes: Arc<RecentWrites>,
     /// By the route's label, for the routes with `shadow` or `verify`.
     audits: ArcSwap<HashMap<String, Arc<Audit>>>,
     metrics: AuditMetrics,
@@ -37,26 +41,24 @@ pub(crate) struct Inspector {
 
 impl Inspector {
     pub(crate) fn new(metrics: AuditMetrics, purger_metrics: PurgerMetrics) -> Self {
-        let purgers = Arc::new(Purgers::new(purger_metrics));
-        Self { traffic: Traffic::default(), purgers, audits: ArcSwap::default(), metrics }
+        let (purgers, writes) = (Purgers::new(purger_metrics), Arc::default());
+        Self { traffic: Traffic::default(), purgers, writes, audits: ArcSwap::default(), metrics }
     }
 
     pub(crate) fn configure(&self, routes: &Routes) {
         let audited = routes.all().iter().filter(|route| route.is_audited());
         let audit = |route: &Arc<Route>| {
             let meters = self.metrics.route(&route.label, route.shadow);
-            (route.label.clone(), Arc::new(Audit::new(meters)))
+            (route.label.clone(), Arc::new(Audit::new(meters, self.writes.clone())))
         };
         self.audits.store(Arc::new(audited.map(audit).collect()));
     }
 
     /// What shadow mode and `verify` have found.
-    pub(crate) fn reports(&self, routes: &Routes) -> Vec<Report> {
-        routes
-            .all()
-            .iter()
-            .filter_map(|route| Some(self.audit(route)?.report(&route.label)))
-            .collect()
+    pub(crate) fn reports(&self, proxy: &Proxy) -> Vec<Report> {
+        let describe = |purger| self.purgers.describe(proxy, purger);
+        let routes = proxy.config.routes.all().iter();
+        routes.filter_map(|route| Some(self.audit(route)?.report(route, describe))).collect()
     }
 
     fn audit(&self, route: &Route) -> Option<Arc<Audit>> {
@@ -93,8 +95,13 @@ impl Observer for Inspector {
         }
     }
 
-    fn writes_at(&self, purger: Purger, outline: String) {
-        self.purgers.note_outline(purger, outline);
+    fn writes(&self, routed: &Routed, purger: Purger, outline: Option<String>) {
+        if let Some(outline) = outline {
+            self.purgers.note_outline(purger, outline);
+        }
+        if !self.audits.load().is_empty() {
+            self.writes.add(purger, routed.request.head.uri.path(), routed.proxy.store.clock.now());
+        }
     }
 
     fn shadow<'a>(&'a self, routed: &'a mut Routed, plan: Plan) -> BoxedAnswer<'a> {

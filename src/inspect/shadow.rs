@@ -10,7 +10,7 @@ use super::{
     audit::{Audit, Comparison},
 };
 use crate::{
-    fleet::{FetchedAt, Validity},
+    fleet::Validity,
     message::{
         Answer, Body, Collected, Outcome, Problem, Reason, compress::decoded, conditions, method,
     },
@@ -25,7 +25,7 @@ struct Notes {
     fill: Fill,
     audit: Arc<Audit>,
     hit: Option<(Arc<Entry>, Outcome)>,
-    before: FetchedAt,
+    before: Departure,
     departure: Departure,
 }
 
@@ -61,7 +61,7 @@ pub(crate) async fn answer(
         fill: Fill::new(&read, None, Priority::User, admitted),
         audit,
         hit: hit.map(|entry| (entry, outcome)),
-        before: proxy.store.fleet.fetched_now(),
+        before: Departure::now(&proxy.store),
         departure: Departure::now(&proxy.store),
     };
     notes.fill.ask_for_report(&mut routed.request.head);

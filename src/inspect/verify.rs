@@ -8,7 +8,7 @@ use crate::{
     message::Reason,
     origin::Priority,
     policy::{Audience, Change, PurgerKind, Strength, freshness::storing},
-    proxy::{Fill, FillResult, Read},
+    proxy::{Departure, Fill, FillResult, Read},
     store::Entry,
 };
 
@@ -29,7 +29,7 @@ pub(crate) fn start(read: &Read, audit: Arc<Audit>, entry: &Arc<Entry>) -> bool 
 
 async fn check(fill: Fill, audit: Arc<Audit>, entry: Arc<Entry>) {
     let fleet = &fill.proxy.store.fleet;
-    let before = fleet.fetched_now();
+    let before = Departure::now(&fill.proxy.store);
     let comparison = fetch_and_compare(&fill, &entry).await;
     match &comparison {
         Comparison::Same => audit.repairs.found_same(),

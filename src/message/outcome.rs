@@ -80,7 +80,7 @@ pub enum Reason {
     RequestBody,
     /// The request asks to switch protocols, as WebSocket does.
     Upgrade,
-    /// Too many variants of this URL are stored. Check the origin's Vary header.
+    /// This URL has too many variants, so a new one is stored only if it comes again soon. Check the origin's Vary header.
     Variants,
     /// The route has `shadow = true`.
     Shadow,

@@ -115,8 +115,8 @@ pub(crate) struct Fetched {
 
 /// When a fetch left, and what the sidecar knew then.
 pub(crate) struct Departure {
-    fetched_at: FetchedAt,
-    instant: Instant,
+    pub fetched_at: FetchedAt,
+    pub instant: Instant,
     time: Millis,
 }
 

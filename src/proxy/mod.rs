@@ -46,7 +46,7 @@ use crate::{
     layers::Layers,
     learn::Learner,
     message::{
-        Answer, Body, Inbound, Outcome, Problem,
+        Answer, Body, Inbound, Outcome, Problem, Reason,
         collect::{Collected, Reserve, collect},
     },
     origin::Origin,
@@ -155,6 +155,9 @@ impl Proxy {
                 Plan::Forward { reason, lookup } => {
                     if let Some(lookup) = lookup {
                         let read = Read::new(self, matched, routed.request, lookup);
+                        if reason == Reason::Variants {
+                            read.claim_room();
+                        }
                         read.report(None, Outcome::Bypass, Some(reason));
                     }
                     Box::pin(forward::answer(routed, reason)).await

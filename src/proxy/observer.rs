@@ -22,8 +22,8 @@ pub(crate) trait Observer: Send + Sync {
     /// The read has missed because of this purger.
     fn missed_by(&self, read: &Read, purger: Purger);
 
-    /// A write is being sent, and its purger's detail stands for this outline of its path.
-    fn writes_at(&self, purger: Purger, outline: String);
+    /// A write is about to be sent. `outline` is what its purger's detail stands for.
+    fn writes(&self, routed: &Routed, purger: Purger, outline: Option<String>);
 
     /// On a route with `shadow`: answers from the origin, in place of a plan that `is_shadowed`.
     fn shadow<'a>(&'a self, routed: &'a mut Routed, plan: Plan) -> BoxedAnswer<'a>;

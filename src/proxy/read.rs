@@ -62,6 +62,15 @@ impl<'a, 'm> Read<'a, 'm> {
         self.matched.endpoint.fits(entry, self.head, self.caller.peer, self.lookup.audience)
     }
 
+    /// For a read that found no room for its variant.
+    pub(super) fn claim_room(&self) {
+        if let Some(first) = self.proxy.store.l1.get(self.lookup.key)
+            && let Some(variant) = self.other_variant(&first)
+        {
+            first.add_sibling(variant);
+        }
+    }
+
     pub(super) fn stand_in(&self, entry: Option<Arc<Entry>>) -> StandIn<'a> {
         let (store, endpoint) = (&*self.proxy.store, &**self.matched.endpoint);
         StandIn { store, endpoint, entry, is_synced: self.lookup.is_synced }

@@ -52,6 +52,11 @@ struct Carrier {
 
 /// Runs in its own task: a client that hangs up mustn't cancel the invalidation.
 pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Problem> {
+    let (route, head) = (routed.matched.route(), &routed.request.head);
+    let outline = purger::outline(route, head.uri.path());
+    let purger = Purger::write(&head.method, route, outline.as_deref());
+    routed.proxy.observer.writes(routed, purger, outline);
+
     let (proxy, endpoint, request) = (routed.proxy, routed.matched.endpoint, &mut *routed.request);
     let may_hide_method = !request.body.is_end_stream() && FieldScan::applies_to(&request.head);
     let mut write = Write::of(&request.head);
@@ -59,11 +64,6 @@ pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Proble
         proxy.guards.auth.as_ref().filter(|_| write.needs_writer(&proxy.config.routes))
     {
         write.writer = auth.writer(Keyed::of(&endpoint.route, &request.head), request.caller).await;
-    }
-    let outline = purger::outline(&endpoint.route, request.head.uri.path());
-    let purger = Purger::write(&request.head.method, &endpoint.route, outline.as_deref());
-    if let Some(outline) = outline {
-        proxy.observer.writes_at(purger, outline);
     }
     let carrier = Carrier {
         proxy: proxy.clone(),

@@ -48,6 +48,8 @@ pub struct Entry {
     pub obeys_retry_after: AtomicBool,
     /// For a learned entry: its set of patterns has had its first checks.
     pub is_past_probation: AtomicBool,
+    /// The origin has given the same answer to another user than its fetcher.
+    pub is_same_for_others: AtomicBool,
     pub fetched_at: FetchedAt,
     pub lifetime: Lifetime,
     pub packed: Packed,
@@ -69,7 +71,7 @@ struct Charge {
 pub struct Vary {
     pub names: Box<[HeaderName]>,
     variant: Variant,
-    /// The other values of `Variant::named` that have entries.
+    /// The other values of `Variant::named` that may be stored, the latest last.
     siblings: Mutex<Vec<u128>>,
 }
 
@@ -103,6 +105,7 @@ impl Entry {
             is_in_l1: AtomicBool::new(false),
             obeys_retry_after: AtomicBool::new(false),
             is_past_probation: AtomicBool::new(false),
+            is_same_for_others: AtomicBool::new(false),
         }
     }
 
@@ -190,13 +193,17 @@ impl Entry {
         })
     }
 
-    /// Counts a variant that is about to be fetched.
+    /// Counts a variant that was asked for and had no entry. If there is no room, it displaces the
+    /// one that was counted longest ago, so its next request is stored. A displaced variant's entry
+    /// is still served.
     pub fn add_sibling(&self, Variant { named, .. }: Variant) {
         if let Some(vary) = self.vary.as_ref().filter(|vary| vary.variant.named != named) {
             let mut siblings = vary.siblings.lock();
-            if siblings.len() + 1 < MAX_VARIANTS && !siblings.contains(&named) {
-                siblings.push(named);
+            siblings.retain(|sibling| *sibling != named);
+            if siblings.len() + 1 == MAX_VARIANTS {
+                siblings.remove(0);
             }
+            siblings.push(named);
         }
     }
 

@@ -31,6 +31,7 @@ pub(crate) struct AuditMetrics {
     would: IntCounterVec,
     comparisons: IntCounterVec,
     checks: IntCounterVec,
+    across_users: IntCounterVec,
     always_differs: IntGaugeVec,
     /// By label and whether in shadow mode. A route finds its counts here after a reload.
     routes: Arc<Mutex<HashMap<(String, bool), LazySeries>>>,
@@ -55,6 +56,11 @@ impl AuditMetrics {
                 "Hits fetched again by `verify`: same, different, different_user, raced (with a write) or failed.",
                 &["route", "result"],
             ),
+            across_users: catalogue.counters(
+                "seawall_comparisons_across_users_total",
+                "Entries that were found the same as, or different from, an answer for other credentials. `mode` is shadow or verify.",
+                &["route", "mode"],
+            ),
             always_differs: catalogue.gauges(
                 "seawall_verify_always_differs",
                 "1 while every check of a route finds a difference, and its repairs are held back.",
@@ -75,6 +81,8 @@ impl AuditMetrics {
         Series {
             would: if is_shadow { Outcome::iter().map(would).collect() } else { Vec::new() },
             findings: Finding::iter().map(found).collect(),
+            across_users: (self.across_users)
+                .with_label_values(&[label, if is_shadow { "shadow" } else { "verify" }]),
             always_differs: self.always_differs.with_label_values(&[label]),
         }
     }
@@ -84,6 +92,7 @@ struct Series {
     /// By outcome. Empty unless the route is in shadow mode.
     would: Vec<IntCounter>,
     findings: Vec<IntCounter>,
+    across_users: IntCounter,
     always_differs: IntGauge,
 }
 
@@ -113,6 +122,15 @@ impl AuditMeters {
 
     pub(crate) fn count(&self, finding: Finding) {
         self.series().findings[finding as usize].inc();
+    }
+
+    pub(crate) fn count_compared(&self, finding: Finding, is_across_users: bool) {
+        self.series().across_users.inc_by(is_across_users.into());
+        self.count(finding);
+    }
+
+    pub(crate) fn compared_across_users(&self) -> u64 {
+        self.series.get().map_or(0, |series| series.across_users.get())
     }
 
     pub(crate) fn found(&self, finding: Finding) -> u64 {

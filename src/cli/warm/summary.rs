@@ -7,18 +7,25 @@ use std::{
 
 use serde::Serialize;
 
-use super::Attempt;
+use super::{Attempt, input::Input};
 use crate::{
     admin::inspect::Warmed, cli::output::one_line, policy::key::masking, telemetry::hits::HITS,
 };
 
 const MAX_LISTED: usize = 10_000;
 const MAX_SHOWN: usize = 120;
+/// Of a log or a sitemap, whose lines tend to fail alike.
+const MAX_PRINTED: u64 = 10;
 
 #[derive(Default, Serialize)]
 pub(crate) struct Summary {
     fetched: u64,
     already_cached: u64,
+    /// URLs of a log or a sitemap that the cache has no use for, by why.
+    not_cacheable: BTreeMap<String, u64>,
+    skipped_lines: usize,
+    #[serde(skip)]
+    is_list: bool,
     pub failed: u64,
     pub failures: Vec<Failure>,
     /// By route, the headers in which the requests differed from those that clients send most.
@@ -34,7 +41,15 @@ pub(crate) struct Failure {
 }
 
 impl Summary {
-    /// Returns the failure, if it is one.
+    pub(super) fn of(&Input { is_list, skipped_lines, .. }: &Input) -> Self {
+        Self { is_list, skipped_lines, ..Self::default() }
+    }
+
+    pub(super) fn has_entries(&self) -> bool {
+        self.fetched + self.already_cached > 0
+    }
+
+    /// Returns a failure that is to be printed.
     pub(crate) fn add(&mut self, line: usize, url: &str, attempt: Attempt) -> Option<Failure> {
         let failure = match attempt {
             Ok(warmed) => {
@@ -42,6 +57,10 @@ impl Summary {
                     self.count(warmed);
                     return None;
                 };
+                if !self.is_list && !is_trouble(&warmed) {
+                    *self.not_cacheable.entry(cause).or_default() += 1;
+                    return None;
+                }
                 let url = masking::masked(&url[..url.floor_char_boundary(MAX_SHOWN)]);
                 Failure { line, url: Some(url), cause }
             }
@@ -51,7 +70,7 @@ impl Summary {
         if self.failures.len() < MAX_LISTED {
             self.failures.push(failure.clone());
         }
-        Some(failure)
+        (self.is_list || self.failed <= MAX_PRINTED).then_some(failure)
     }
 
     fn count(&mut self, warmed: Warmed) {
@@ -64,6 +83,11 @@ impl Summary {
             self.differs_in.entry(route).or_default().extend(warmed.differs_in);
         }
     }
+}
+
+/// Whether a second try or other options might store it.
+fn is_trouble(Warmed { outcome, status, .. }: &Warmed) -> bool {
+    outcome.is_none() || matches!(status, Some(429 | 500..))
 }
 
 fn fault(warmed: &Warmed) -> Option<String> {
@@ -99,6 +123,13 @@ impl fmt::Display for Summary {
                 f,
                 "Most clients of {route} won't hit these entries. They differ in: {names}"
             )?;
+        }
+        if self.skipped_lines > 0 {
+            let count = self.skipped_lines;
+            writeln!(f, "{count} lines skipped: no successful GET, or a credential in the URL")?;
+        }
+        for (cause, count) in &self.not_cacheable {
+            writeln!(f, "{count} not cacheable: {}", one_line(cause))?;
         }
         let Self { fetched, already_cached, failed, .. } = self;
         write!(f, "{fetched} fetched, {already_cached} already cached, {failed} failed")

@@ -26,6 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{journal::Journal, loader::Loader, shared::SharedCopy};
 pub(crate) use self::{
     shared::LOOK,
+    source::read_file,
     verdict::{Filter, FilterVerdict},
 };
 use crate::{

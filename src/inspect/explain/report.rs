@@ -16,6 +16,8 @@ pub(crate) struct Explanation {
     pub advice: Option<String>,
     /// Why it would miss.
     pub cause: Option<MissCause>,
+    /// Present for a write.
+    pub purges: Option<Vec<String>>,
     /// None if the request never comes near the cache.
     pub key: Option<KeyParts>,
     pub entry: Option<Held>,

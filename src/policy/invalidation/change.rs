@@ -151,6 +151,15 @@ impl Change {
         self
     }
 
+    pub(crate) fn purges(&self, tag: Tag) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Purge(_, purged, _) if *purged == tag))
+    }
+
+    /// Its purges by path, each with whether it reaches learned entries.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = (&Paths, bool)> {
+        self.paths.iter().map(|(paths, strength, _)| (paths, strength.is_some()))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }

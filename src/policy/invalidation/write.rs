@@ -185,6 +185,16 @@ pub struct WriteEffects<'a> {
 }
 
 impl WriteEffects<'_> {
+    /// The tags that the routes name for this write.
+    pub(crate) fn names(&self) -> &[TagName] {
+        &self.names
+    }
+
+    /// Those of the writer's own entries.
+    pub(crate) fn credentials(&self) -> &[Tag] {
+        &self.write.credentials
+    }
+
     /// Whether the answer's body may hold an id that a filter must learn.
     pub fn wants_body(&self) -> bool {
         !self.creations.is_empty()

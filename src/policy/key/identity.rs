@@ -76,6 +76,18 @@ impl Identity {
         Self { name: "".into(), fields, tag: Tag::user("") }
     }
 
+    /// A caller whose name and fields are their own placeholders, such as `{user}`.
+    pub(crate) fn placeholder<'a>(fields: impl Iterator<Item = &'a String>) -> Self {
+        let field = |name: &String| {
+            (name.as_str().into(), Value::from(format!("{{{name}}}")).to_string().into())
+        };
+        Self {
+            name: format!("{{{USER}}}").into(),
+            fields: fields.map(field).collect(),
+            tag: Tag::user(""),
+        }
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }

@@ -1,5 +1,7 @@
 //! `seawall warm`.
 
+use std::io::Write;
+
 use crate::support::*;
 
 async fn warm(sidecar: &Sidecar, urls: impl AsRef<[u8]>, args: &[&str]) -> Ran {
@@ -141,4 +143,40 @@ async fn the_endpoint_sends_no_write_and_reaches_no_internal_path() {
     call(json!({ "url": "/shops/1", "headers": headers })).await.status(200);
     assert_eq!(fleet.origin.count("/shops/1"), 1);
     assert_eq!(fleet.origin.last("/shops/1").header("seawall-internal"), None);
+}
+
+#[tokio::test]
+async fn a_gzipped_log_warms_each_successful_get_once_and_the_commonest_first() {
+    let fleet = Fleet::without_redis(SHOPS).await;
+    fleet[0].get("/shops/0").await;
+    let mut log = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    log.write_all(b"nginx: starting \xff\n").unwrap();
+    for request in ["GET /shops/1", "GET /shops/2", "PUT /shops/3", "GET /shops/2", "GET /logout"] {
+        let line =
+            format!(r#"::1 - - [10/Oct/2026:13:55:36 +0000] "{request} HTTP/1.1" 200 5 "-" "-""#);
+        writeln!(log, "{line}").unwrap();
+    }
+    let ran = warm(&fleet[0], log.finish().unwrap(), &["--concurrency", "1"]).await;
+    ran.succeeds().says("2 fetched, 0 already cached, 0 failed").says("2 lines skipped");
+    ran.says("1 not cacheable: bypass (no_route)");
+    assert_eq!((fleet.origin.count("*"), &*fleet.origin.last("*").target), (3, "/shops/1"));
+}
+
+#[tokio::test]
+async fn a_sitemap_is_warmed_and_other_markup_gets_one_message() {
+    let fleet = Fleet::without_redis(SHOPS).await;
+    let page = |id| format!("<url><loc>https://api.test/shops/{id}</loc></url>\n");
+    let sitemap = format!("<urlset>{}</urlset>", String::from_iter((1..=50).map(page)));
+    let ran = warm(&fleet[0], &sitemap, &[]).await;
+    assert_eq!(ran.fails().says("50 failed").stderr.matches("give them with -H").count(), 10);
+    fleet[0].get("/shops/0").await;
+    warm(&fleet[0], &sitemap, &[]).await.succeeds().says("50 fetched");
+    fleet[0].get("/shops/50").await.outcome(L1Hit);
+    for (text, cause) in [
+        ("<sitemapindex><sitemap/></sitemapindex>", "an index of sitemaps"),
+        ("<html></html>", "no sitemap"),
+        (&sitemap[..100], "no well-formed sitemap"),
+    ] {
+        warm(&fleet[0], text, &[]).await.fails().says(cause);
+    }
 }

@@ -137,3 +137,36 @@ async fn a_fallback_may_be_any_number_that_json_has() {
         "[[routes]]\npath = '/page'\ncompose.a = { get = '/a', fallback = 18446744073709551615 }";
     check(format!("{ORIGIN}\n{page}")).await.succeeds();
 }
+
+#[tokio::test]
+async fn it_prints_sharing_and_tags_and_warns_of_a_tag_that_nothing_carries() {
+    let ran = check(format!(
+        r#"{ORIGIN}[auth]
+        path = "/me"
+        fields.role = "/role"
+        {ROUTE}ttl = "1m"
+        credentials = "authenticated"
+        share_by = ["role"]
+        tags = ["shop:{{id}}"]
+        [[routes]]
+        path = "/likes/{{id}}"
+        invalidates = ["shop:{{id}}", "shop:7", "ranking", "/a"]"#
+    ))
+    .await;
+    ran.succeeds().says("with the same role").says("on_write ancestors; tags shop:{id}");
+    ran.says(r#"/likes/{id} purges the tag "ranking", which no cached route carries"#);
+    ran.says(r#""/a", which no cached route carries; a tag is no path"#).never_says(r#"tag "shop"#);
+}
+
+#[tokio::test]
+async fn an_id_file_is_read_as_run_reads_it() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let toml = format!("{ORIGIN}[filters.shops]\nfile = {:?}", file.path());
+    check(&toml).await.fails().says("filters.shops.file: it is empty");
+    std::fs::write(&file, "1\nid,name\n").unwrap();
+    check(&toml).await.fails().says("filters.shops.file: it is no list of ids: line 2");
+    std::fs::write(&file, "1\n2\n").unwrap();
+    check(&toml).await.succeeds().never_says("Warning");
+    drop(file);
+    check(&toml).await.succeeds().says("Warning: filters.shops.file: it can't be reached");
+}

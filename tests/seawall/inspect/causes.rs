@@ -98,3 +98,39 @@ async fn a_writes_path_reaches_neither_redis_nor_a_metric() {
     }
     assert!(!String::from_utf8_lossy(&seen).contains("hedwig"));
 }
+
+#[tokio::test]
+async fn explain_lists_what_a_write_would_purge_and_purges_nothing() {
+    let more = r#"
+        [[routes]]
+        path = "/cart"
+        ttl = "1m"
+        credentials = "per-user"
+        [[routes]]
+        path = "/clicks"
+        on_write = "none"
+        [[routes]]
+        path = "/{*rest}"
+        ttl = "1m"
+    "#;
+    let fleet = Fleet::without_redis(&(shops_and_likes() + more)).await;
+    fleet[0].get("/shops/7").await;
+    let own = "the per-user entries of these credentials";
+    for (args, expected) in [
+        (
+            &["PUT", "/shops/7"][..],
+            &["path /shops/7", "path /shops", "path /", "all below /shops/7", "tag shop:7"][..],
+        ),
+        (
+            &["POST", "/cart", "-H", "Cookie: sid=1"],
+            &["path /cart", "path /", "not-found entries below /cart", own],
+        ),
+        (&["POST", "/clicks"], &[]),
+        (&["DELETE", "/other"], &["every entry: on_write is \"all\""]),
+    ] {
+        let ran = fleet[0].cli(&[&["explain", "--json", "-X"], args].concat()).await;
+        assert_eq!(ran.json()["purges"], json!(expected), "{args:?}");
+    }
+    fleet[0].cli(&["explain", "-X", "POST", "/clicks"]).await.says("purges       nothing");
+    fleet[0].get("/shops/7").await.hit();
+}

@@ -43,7 +43,7 @@ async fn a_difference_is_reported_by_path_and_field_without_values() {
     }
     let line = fleet[0].process().logged("differs from the origin's").await;
     let report = report(&fleet[0]).await;
-    let expected = json!([{ "field": "/items/*/price", "path": "/shops/1", "between_users": false, "count": 1 }]);
+    let expected = json!([{ "field": "/items/*/price", "path": "/shops/1", "between_users": false, "diagnosis": "stale", "count": 1 }]);
     assert_eq!((&report["differences"], &report["compared"]), (&expected, &json!(2)));
     assert!(line.contains("/items/*/price") && !line.contains("-price"), "{line}");
 }
@@ -113,4 +113,55 @@ async fn shadow_entries_are_never_served() {
     read(&fleet[0], fleet[0].get("/shops/1")).await;
     fleet[0].reload(SHOPS).await.unwrap();
     fleet[0].get("/shops/1").await.outcome(Miss);
+}
+
+async fn shared_shadow() -> Fleet {
+    let writes = "[[routes]]\npath = '/likes/{id}'\n[[routes]]\npath = '/track'";
+    Fleet::without_redis(&format!("{SHADOW}credentials = 'strip'\n{writes}")).await
+}
+
+async fn read_as(fleet: &Fleet, path: &str, users: &[&str]) {
+    for user in users {
+        read(&fleet[0], fleet[0].get(path).header("authorization", user)).await;
+    }
+}
+
+async fn printed(fleet: &Fleet, comparisons: u8) -> Ran {
+    fleet[0].metric_is("seawall_shadow_comparisons_total", comparisons.into()).await;
+    fleet[0].cli(&["shadow"]).await
+}
+
+#[tokio::test]
+async fn a_route_that_is_merely_stale_is_called_so_and_its_write_is_named() {
+    let fleet = shared_shadow().await;
+    for id in 1..=3 {
+        let path = format!("/shops/{id}");
+        fleet.origin.reply(&path, json!({ "likes": 0 }));
+        read_as(&fleet, &path, &["ann"]).await;
+        fleet[0].post("/track", "").await;
+        fleet[0].post("/likes/99", "").await;
+        read_as(&fleet, &path, &["bob"]).await;
+        fleet[0].post(&format!("/likes/{id}"), "").await;
+        fleet.origin.reply(&path, json!({ "likes": 1 }));
+        read_as(&fleet, &path, &["cy", "dan", "eve"]).await;
+    }
+    let ran = printed(&fleet, 12).await;
+    ran.says("STALE: /likes")
+        .never_says("DON'T SHARE")
+        .says("12 of the comparisons were across users");
+    ran.says("The likeliest cause is POST /likes/{id}");
+}
+
+#[tokio::test]
+async fn a_field_that_few_users_differ_in_is_unclear_until_the_old_answer_comes_back() {
+    let fleet = shared_shadow().await;
+    fleet
+        .origin
+        .on("/shops/1", |seen| json!({ "liked": seen.header("authorization") == Some("cy") }));
+    read_as(&fleet, "/shops/1", &["ann", "ann"]).await;
+    printed(&fleet, 1).await.says("0 of 1").says("No comparison was across users");
+    read_as(&fleet, "/shops/1", &["bob", "cy"]).await;
+    printed(&fleet, 3).await.says("UNCLEAR: /liked").never_says("STALE");
+    read_as(&fleet, "/shops/1", &["dan"]).await;
+    printed(&fleet, 4).await.says("DON'T SHARE: /liked is personal").never_says("UNCLEAR");
 }

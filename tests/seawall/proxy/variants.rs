@@ -113,3 +113,20 @@ async fn a_header_that_connection_names_cannot_poison_its_variant() {
     acme.get("/shops/1").header("connection", "x-tenant").await.body("none");
     acme.get("/shops/1").await.body("acme");
 }
+
+#[tokio::test]
+async fn a_variant_that_comes_again_displaces_one_that_came_once() {
+    let fleet = Fleet::without_redis(SHOPS).await;
+    fleet.origin.reply("/shops/1", Reply::ok("{}").header("vary", "User-Agent"));
+    let get = |agent: &str| fleet[0].get("/shops/1").header("user-agent", agent);
+    for number in 0..128 {
+        get(&format!("rare {number}")).await.outcome(Miss);
+    }
+    for (number, outcome) in [Bypass, Miss, L1Hit].into_iter().enumerate() {
+        let ran =
+            fleet[0].cli(&["explain", "/shops/1", "-H", "User-Agent: common", "--json"]).await;
+        assert_eq!(ran.json()["outcome"], outcome.name());
+        get("common").await.outcome(outcome);
+        get(&format!("rarer {number}")).await.reason(Reason::Variants);
+    }
+}

@@ -45,7 +45,7 @@ async fn variants_past_the_limit_are_passed_through() {
         get(agent).await.body(agent.to_string());
     }
     assert_eq!(fleet[0].metric("seawall_l1_entries").await, 128.0);
-    get(199).await.outcome(Bypass).reason(Reason::Variants);
+    get(200).await.outcome(Bypass).reason(Reason::Variants);
     get(1).await.outcome(L1Hit).body("1");
 }
 
