@@ -51,7 +51,8 @@ pub(super) fn settings(figures: &Figures) -> Rows {
 
 pub(super) fn purgers(figures: &Figures) -> Rows {
     let rows = figures.purgers.iter().map(|cost| {
-        let mostly = cost.mostly.as_ref().map(|it| format!(", mostly {it}")).unwrap_or_default();
+        let mostly =
+            cost.mostly.as_ref().map(|it| format!(", most often {it}")).unwrap_or_default();
         (percent(share(cost.misses, figures.reads)), format!("{}{mostly}", cost.by))
     });
     rows.collect()

@@ -25,7 +25,7 @@ static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
 pub(super) struct Request {
     method: String,
     target: String,
-    status: Option<u64>,
+    status: Option<f64>,
     host: Option<String>,
 }
 
@@ -66,7 +66,7 @@ fn of_json(json: &Value) -> Option<Request> {
         },
     };
     let status = STATUSES.iter().find_map(|place| json.pointer(place));
-    let status = status.and_then(|it| it.as_u64().or_else(|| it.as_str()?.parse().ok()));
+    let status = status.and_then(|it| it.as_f64().or_else(|| it.as_str()?.parse().ok()));
     Some(Request {
         method: method.to_owned(),
         target,
@@ -80,7 +80,7 @@ impl Request {
     /// that acts, as one to unsubscribe does.
     pub(super) fn url_to_warm(self) -> Option<String> {
         let is_wanted = self.method == "GET"
-            && matches!(self.status, None | Some(200..300 | 304))
+            && matches!(self.status, None | Some(200.0..300.0 | 304.0))
             && !masking::masked(&self.target).contains("=***");
         is_wanted.then(|| match self.host.filter(|_| self.target.starts_with('/')) {
             Some(host) => format!("http://{host}{}", self.target),

@@ -50,6 +50,10 @@ impl Input {
             return Ok(Self::of_log(&lossy));
         }
         let text = str::from_utf8(bytes).context("it is not UTF-8")?;
+        ensure!(
+            !lines(text).take(1).any(|(_, line)| line.starts_with(['[', '{'])),
+            "no line of it has a request's method and URL; write a JSON log with one object a line, as `jq -c` does"
+        );
         // A browser puts a sentence before the XML that it shows.
         if lines(text).take(2).any(|(_, line)| line.starts_with('<')) {
             return Ok(Self { urls: sitemap(text)?, is_list: false, skipped_lines: 0 });

@@ -11,7 +11,7 @@ async fn diagnose(sidecar: &Sidecar) -> (Ran, Ran) {
     let hottest = top.succeeds().stdout.split_once("HOTTEST KEYS").map(|(_, list)| list);
     let url = hottest.and_then(|list| list.split_whitespace().nth(1)).unwrap_or("/products/0");
     let explained = sidecar.cli(&["explain", url]).await;
-    println!("{}\n{}", top.stdout, explained.succeeds().stdout);
+    explained.succeeds();
     (top, explained)
 }
 
@@ -26,7 +26,7 @@ async fn a_header_that_splits() {
         fleet[0].get(&product(turn)).header("x-acme-visit", turn).await;
     }
     let (top, explained) = diagnose(&fleet[0]).await;
-    top.says("0.0% of 60 reads, cold 100%").says("header x-acme-visit on /{*rest}");
+    top.says("0.0% of 60 reads, cold 100%").says("header x-acme-visit on /{*path}");
     explained.says("x-acme-visit").says("add it to ignore_headers");
 }
 
@@ -40,8 +40,8 @@ async fn a_write_that_purges_too_much() {
         }
     }
     let (top, explained) = diagnose(&fleet[0]).await;
-    top.says("20.0% of 50 reads, purged 72%").says("72.0%  POST /{*rest}, mostly at /track/*");
-    explained.says("purged by POST /{*rest} at /track/*").says("on_write");
+    top.says("20.0% of 50 reads, purged 72%").says("72.0%  POST /{*path}, most often at /track/*");
+    explained.says("purged by POST /{*path} at /track/*").says("on_write");
 }
 
 #[tokio::test]
@@ -64,7 +64,7 @@ async fn a_cookie() {
         if turn % 3 == 0 { call } else { call.header("cookie", "layout=grid") }.await;
     }
     let (top, explained) = diagnose(&fleet[0]).await;
-    top.says("26.7% of 60 reads, credentials 67%").says("cookie layout on /{*rest}");
+    top.says("26.7% of 60 reads, credentials 67%").says("cookie layout on /{*path}");
     explained.says("cookie layout").says("add it to ignore_cookies");
 }
 
@@ -75,6 +75,7 @@ async fn a_small_l1() {
     for turn in 0..300 {
         fleet[0].get(&format!("/products/{}", turn % 100)).await;
     }
-    let (top, _) = diagnose(&fleet[0]).await;
+    // The hottest key may be among those that fit, so `top` alone must tell.
+    let top = fleet[0].cli(&["top"]).await;
     top.says("300 reads, evicted").says("evicted on /products/{id}: raise l1.size");
 }

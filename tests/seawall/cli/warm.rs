@@ -163,7 +163,7 @@ async fn a_gzipped_log_warms_each_successful_get_once_and_the_commonest_first() 
 }
 
 #[tokio::test]
-async fn a_sitemap_is_warmed_and_other_markup_gets_one_message() {
+async fn a_sitemap_is_warmed_and_another_document_gets_one_message() {
     let fleet = Fleet::without_redis(SHOPS).await;
     let page = |id| format!("<url><loc>https://api.test/shops/{id}</loc></url>\n");
     let sitemap = format!("<urlset>{}</urlset>", String::from_iter((1..=50).map(page)));
@@ -174,6 +174,7 @@ async fn a_sitemap_is_warmed_and_other_markup_gets_one_message() {
     fleet[0].get("/shops/50").await.outcome(L1Hit);
     for (text, cause) in [
         ("<sitemapindex><sitemap/></sitemapindex>", "an index of sitemaps"),
+        ("[\n  {\n", "one object a line"),
         ("<html></html>", "no sitemap"),
         (&sitemap[..100], "no well-formed sitemap"),
     ] {

@@ -89,7 +89,7 @@ async fn a_writes_path_reaches_neither_redis_nor_a_metric() {
     let fleet = Fleet::start(2, ONE_LINER).await;
     fleet[0].get("/feed").await;
     fleet[0].post("/users/hedwig/7", "").await;
-    fleet[0].cli(&["explain", "/feed"]).await.says("purged by POST /{*rest} at /users/hedwig/*, ");
+    fleet[0].cli(&["explain", "/feed"]).await.says("purged by POST /{*path} at /users/hedwig/*, ");
     fleet[0].get("/feed").await.cause(Cause::Purged);
     let mut seen = fleet[0].admin.get("/metrics").await.bytes.to_vec();
     fleet.redis().query::<()>(&["CONFIG", "SET", "rdbcompression", "no"]).await;

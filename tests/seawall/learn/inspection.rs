@@ -28,7 +28,6 @@ async fn explain_and_top_name_tables_conditions_and_refusals_and_no_value() {
     explain(0, "/lucky").await.says("wasn't stored (statement): a statement may call random");
     explain(0, "/posts/b").await.never_says("random");
     let top = sidecar.cli(&["top"]).await;
-    top.says("a change to public.likes, mostly where post = …");
+    top.says("a change to public.likes, most often where post = …");
     top.says("/lucky: a statement may call random").says("public.posts: No `=` or `IN`");
-    println!("{}{}", top.stdout, explain(0, "/likes/a").await.stdout);
 }

@@ -32,7 +32,7 @@ async fn the_access_log_has_a_line_for_each_request_in_the_headers_words() {
     let log = whole_log(&fleet[0]).await;
     let lines: Vec<_> = log.lines().filter(|line| line.contains(" request ")).collect();
     let expected = [
-        r#"peer=127.0.0.1 method=GET url=/shops/1?page=2 status=200 route="/shops/{id}" outcome="miss" micros="#,
+        r#"peer=127.0.0.1 method=GET url=/shops/1?page=2 status=200 route="/shops/{id}" outcome="miss" cause="cold" micros="#,
         r#"outcome="l1_hit" micros="#,
         r#"method=DELETE url=/shops/1 status=204 route="/shops/{id}" outcome="bypass" reason="write""#,
     ];
