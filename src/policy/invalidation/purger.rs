@@ -139,7 +139,7 @@ pub(crate) fn outline(route: &Route, path: &str) -> Option<String> {
             && segment.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
     };
     (!route.is_named() || route.path.contains("{*")).then(|| {
-        let segments = path::segments(path).take(OUTLINE_SEGMENTS);
+        let segments = path::segments(path).filter(|it| !it.is_empty()).take(OUTLINE_SEGMENTS);
         let words: Vec<_> = segments.map(|it| if is_word(it) { it } else { "*" }).collect();
         format!("/{}", words.join("/"))
     })
@@ -153,7 +153,7 @@ mod tests {
     fn an_outline_keeps_words_and_drops_ids() {
         for (path, expected) in [
             ("/", "/"),
-            ("/api/v2/track", "/api/v2/track"),
+            ("/api/v2/track/", "/api/v2/track"),
             ("/shops/7/likes", "/shops/*/likes"),
             ("/users/ann@example.com/a1b2c3", "/users/*/*"),
             ("/a/b/c/d/e", "/a/b/c/d"),
