@@ -178,7 +178,7 @@ fn try_decode(mut bytes: &[u8]) -> Option<Vec<Step>> {
 fn try_decode_purge(strength: Strength, bytes: &mut &[u8]) -> Option<Step> {
     let (tag, mut purger) = (Tag(bytes.try_get_u64().ok()?), [0; Purger::BYTES]);
     bytes.try_copy_to_slice(&mut purger).ok()?;
-    Some(Step::Purge(strength, tag, Purger::from_bytes(purger)))
+    Some(Step::Purge(strength, tag, Purger::from_bytes(purger)?))
 }
 
 fn try_decode_signal(letter: u8, mut word: impl FnMut() -> Option<u64>) -> Option<Signal> {

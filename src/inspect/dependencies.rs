@@ -69,7 +69,7 @@ fn columns(table: &Relation, pattern: RowPattern) -> String {
     match names.len() {
         0 => "only whether rows exist".into(),
         count if count == table.columns.len() => "all columns".into(),
-        ..=MAX_COLUMNS => names.join(", "),
+        1..=MAX_COLUMNS => names.join(", "),
         count => format!("{} and {} more", names[..MAX_COLUMNS].join(", "), count - MAX_COLUMNS),
     }
 }

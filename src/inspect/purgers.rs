@@ -1,6 +1,6 @@
 //! Finds purgers' names, and counts the misses that each has caused.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map::Entry};
 
 use parking_lot::Mutex;
 use prometheus::IntCounter;
@@ -58,19 +58,23 @@ impl Purgers {
     }
 
     pub(super) fn count_miss(&self, proxy: &Proxy, purger: Purger) {
-        let (mut accounts, whole) = (self.accounts.lock(), purger.without_detail());
-        if !accounts.contains_key(&whole) {
-            let subject = subject(proxy, purger);
-            let misses = self.counter(purger, subject.as_deref().unwrap_or(UNKNOWN));
-            let Some(subject) = subject else { return misses.inc() };
-            let name = phrase(purger, &subject);
-            accounts.insert(whole, Account { name, misses, details: Tally::default() });
-        }
-        if let Some(Account { misses, details, .. }) = accounts.get_mut(&whole) {
-            misses.inc();
-            details.add(purger.detail, 1.0, || ());
-            details.halve_at(DETAILS_MEMORY);
-        }
+        let mut accounts = self.accounts.lock();
+        let account = match accounts.entry(purger.without_detail()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let subject = subject(proxy, purger);
+                let misses = self.counter(purger, subject.as_deref().unwrap_or(UNKNOWN));
+                let Some(subject) = subject else { return misses.inc() };
+                place.insert(Account {
+                    name: phrase(purger, &subject),
+                    misses,
+                    details: Tally::default(),
+                })
+            }
+        };
+        account.misses.inc();
+        account.details.add(purger.detail, 1.0, || ());
+        account.details.halve_at(DETAILS_MEMORY);
     }
 
     fn counter(&self, purger: Purger, subject: &str) -> IntCounter {

@@ -112,10 +112,10 @@ impl Purger {
         [a, b, c, d, e, f]
     }
 
-    pub(crate) fn from_bytes([a, b, c, d, e, f]: [u8; Self::BYTES]) -> Self {
+    pub(crate) fn from_bytes([a, b, c, d, e, f]: [u8; Self::BYTES]) -> Option<Self> {
         let word = u32::from_be_bytes([a, b, c, d]);
-        let kind = PurgerKind::from_repr((word >> NAME_BITS) as u8).unwrap_or_default();
-        Self { kind, name: word % (1 << NAME_BITS), detail: u16::from_be_bytes([e, f]) }
+        let kind = PurgerKind::from_repr((word >> NAME_BITS) as u8)?;
+        Some(Self { kind, name: word % (1 << NAME_BITS), detail: u16::from_be_bytes([e, f]) })
     }
 }
 
