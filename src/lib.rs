@@ -38,7 +38,9 @@ pub use self::{
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
-        config::{database::Database as DatabaseUrl, redis::RedisTable, units::Span},
+        config::{
+            changes::TableName, database::Database as DatabaseUrl, redis::RedisTable, units::Span,
+        },
         feed::{
             catalog::{Catalog, Column, Definitions, Dialect, Index, Kind, Relation},
             client::Client as DatabaseClient,

@@ -5,6 +5,7 @@ mod bodies;
 mod heads;
 mod message;
 mod paths;
+mod sql;
 mod stored;
 
 use std::sync::LazyLock;
@@ -24,6 +25,7 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| match std::env::var("FUZZ_TAR
     Ok("entry") => stored::entry,
     Ok("event") => stored::event,
     Ok("cursor") => stored::cursor,
+    Ok("statement") => sql::statement,
     other => panic!("FUZZ_TARGET names no target: {other:?}"),
 });
 

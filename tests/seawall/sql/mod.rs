@@ -2,3 +2,4 @@
 
 mod catalog;
 mod collations;
+mod random;

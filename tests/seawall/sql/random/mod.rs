@@ -79,7 +79,13 @@ async fn run(kind: Kind) {
     assert!(tally.spared * 2 > tally.at_risk, "too much was purged: {tally:?}");
 }
 
-async fn try_schema(database: &Database, session: &mut Session, origin: &Origin, seed: u64, tally: &mut Tally) {
+async fn try_schema(
+    database: &Database,
+    session: &mut Session,
+    origin: &Origin,
+    seed: u64,
+    tally: &mut Tally,
+) {
     let rng = &mut Rng::with_seed(seed);
     let (schema, mut history) = install(rng, database.kind, session, &format!("s{seed}")).await;
     let pages = Arc::new(Mutex::new(pages(rng, &schema, session).await));
@@ -115,18 +121,29 @@ async fn try_schema(database: &Database, session: &mut Session, origin: &Origin,
 
     for _ in 0..WRITES {
         let write = changing_write(rng, &schema, session).await;
-        let table = write.split(' ').find(|word| word.starts_with(&format!("s{seed}t"))).unwrap().to_owned();
+        let table = write
+            .split(' ')
+            .find(|word| word.starts_with(&format!("s{seed}t")))
+            .unwrap()
+            .to_owned();
         history.push(write);
         let mut results = Vec::new();
         for index in 0..QUERIES {
             let sql = pages.lock()[index].sql.clone();
-            results.push(result(session, &sql).await.unwrap_or_else(|error| panic!("{sql}: {error:#}")));
+            results.push(
+                result(session, &sql).await.unwrap_or_else(|error| panic!("{sql}: {error:#}")),
+            );
         }
         pages.lock().iter_mut().zip(results).for_each(|(page, result)| page.result = result);
         let after = read_all().await;
         for ((page, old), new) in pages.lock().iter().zip(&before).zip(&after) {
             let Page { sql, report, result, .. } = page;
-            assert_eq!(new.text(), *result, "SQL_SEED={seed}\n{};\n{sql}\n{report}", history.join(";\n"));
+            assert_eq!(
+                new.text(),
+                *result,
+                "SQL_SEED={seed}\n{};\n{sql}\n{report}",
+                history.join(";\n")
+            );
             let is_at_risk = old.text() == *result && sql.contains(&table);
             tally.changed += usize::from(old.text() != *result);
             tally.at_risk += usize::from(is_at_risk);
@@ -141,7 +158,12 @@ async fn try_schema(database: &Database, session: &mut Session, origin: &Origin,
 }
 
 /// Makes tables with some rows, and views. Returns the statements too.
-async fn install(rng: &mut Rng, kind: Kind, session: &mut Session, prefix: &str) -> (Schema, Vec<String>) {
+async fn install(
+    rng: &mut Rng,
+    kind: Kind,
+    session: &mut Session,
+    prefix: &str,
+) -> (Schema, Vec<String>) {
     let (mut schema, mut history) = Schema::new(rng, kind, prefix);
     session.run(&history.join(";")).await;
     for insert in Vec::from_iter((0..60).map(|_| schema.insert(rng))) {

@@ -66,7 +66,10 @@ fn qualified(alias: &str, columns: &[Column]) -> Vec<Column> {
 
 /// A subquery's columns have the names of the tables', so that names hide each other.
 fn integers(count: usize) -> Vec<Column> {
-    ["a", "id", "b"][..count].iter().map(|name| Column { name: (*name).into(), of: Type::Integer }).collect()
+    ["a", "id", "b"][..count]
+        .iter()
+        .map(|name| Column { name: (*name).into(), of: Type::Integer })
+        .collect()
 }
 
 impl<'a> Generator<'a> {
@@ -107,7 +110,8 @@ impl<'a> Generator<'a> {
                  UNION SELECT x.a FROM {table} x JOIN up ON x.id = up.a) "
             );
         }
-        let (name, query) = (if self.one_in(4) { table.clone() } else { self.name("w") }, self.set(&[]));
+        let (name, query) =
+            (if self.one_in(4) { table.clone() } else { self.name("w") }, self.set(&[]));
         self.ctes.push((name.clone(), query.columns));
         format!("WITH {name} AS ({}) ", query.text)
     }
@@ -124,11 +128,17 @@ impl<'a> Generator<'a> {
     /// With `width`, it has that many columns, all integers.
     fn select(&mut self, outer: &[Column], width: Option<usize>) -> Query {
         let (from, own) = self.from(outer);
-        let mut conditions = Vec::from_iter((0..pick(self.rng, &[0, 1, 1, 1, 2, 2])).map(|_| self.condition(&own, outer)));
+        let mut conditions = Vec::from_iter(
+            (0..pick(self.rng, &[0, 1, 1, 1, 2, 2])).map(|_| self.condition(&own, outer)),
+        );
         if !outer.is_empty() && !self.one_in(4) {
             conditions.push(self.equality(&own, outer));
         }
-        let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE {}", conditions.join(" AND ")) };
+        let filter = if conditions.is_empty() {
+            String::new()
+        } else {
+            format!(" WHERE {}", conditions.join(" AND "))
+        };
 
         let count = width.unwrap_or(self.rng.usize(1..=3));
         let mut items = Vec::from_iter((0..count).map(|_| self.column(&own, Type::Integer)));
@@ -147,7 +157,10 @@ impl<'a> Generator<'a> {
                 items[last] = pick(self.rng, &["count(*)".into(), format!("max({other})")]);
             }
             5 => {
-                let windows = [format!("rank() OVER (ORDER BY {other})"), format!("count(*) OVER (PARTITION BY {other})")];
+                let windows = [
+                    format!("rank() OVER (ORDER BY {other})"),
+                    format!("count(*) OVER (PARTITION BY {other})"),
+                ];
                 items[last] = pick(self.rng, &windows);
             }
             6 => items[last] = format!("coalesce({}, {other} + 1)", items[last]),
@@ -158,13 +171,21 @@ impl<'a> Generator<'a> {
             }
             _ if width.is_none() => {
                 let extra = pick(self.rng, &own);
-                columns.push(Column { name: if extra.of == Type::Text { "s" } else { "x" }.into(), of: extra.of });
+                columns.push(Column {
+                    name: if extra.of == Type::Text { "s" } else { "x" }.into(),
+                    of: extra.of,
+                });
                 items.push(extra.name);
             }
             _ => {}
         }
-        let items = Vec::from_iter(items.iter().zip(&columns).map(|(item, it)| format!("{item} AS {}", it.name)));
-        Query { text: format!("SELECT {start}{} FROM {from}{filter}{end}", items.join(", ")), columns }
+        let items = Vec::from_iter(
+            items.iter().zip(&columns).map(|(item, it)| format!("{item} AS {}", it.name)),
+        );
+        Query {
+            text: format!("SELECT {start}{} FROM {from}{filter}{end}", items.join(", ")),
+            columns,
+        }
     }
 
     fn scalar(&mut self, outer: &[Column]) -> String {
@@ -179,9 +200,13 @@ impl<'a> Generator<'a> {
     fn from(&mut self, outer: &[Column]) -> (String, Vec<Column>) {
         let (mut text, mut own) = self.source(&[]);
         for _ in 0..pick(self.rng, &[0, 0, 1, 1, 1, 2]) {
-            let join = pick(self.rng, &["JOIN", "JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]);
+            let join = pick(
+                self.rng,
+                &["JOIN", "JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"],
+            );
             let join = if join == "FULL JOIN" && !self.is_postgres() { "LEFT JOIN" } else { join };
-            let may_be_lateral = (self.is_postgres() || is_mysql()) && ["JOIN", "LEFT JOIN"].contains(&join);
+            let may_be_lateral =
+                (self.is_postgres() || is_mysql()) && ["JOIN", "LEFT JOIN"].contains(&join);
             let (right, theirs) = match self.may_nest(8) {
                 true => {
                     let (nested, columns) = self.from(outer);
@@ -222,7 +247,11 @@ impl<'a> Generator<'a> {
     /// Every source has an integer, which stands in if none has the type.
     fn column(&mut self, columns: &[Column], of: Type) -> String {
         let fitting: Vec<_> = columns.iter().filter(|it| it.of == of).collect();
-        if fitting.is_empty() { self.column(columns, Type::Integer) } else { pick(self.rng, &fitting).name.clone() }
+        if fitting.is_empty() {
+            self.column(columns, Type::Integer)
+        } else {
+            pick(self.rng, &fitting).name.clone()
+        }
     }
 
     /// Sometimes without its table. The server refuses the query if that is ambiguous.
@@ -232,8 +261,13 @@ impl<'a> Generator<'a> {
     }
 
     fn equality(&mut self, these: &[Column], those: &[Column]) -> String {
-        let one = if self.one_in(3) { pick(self.rng, these) } else { Column { name: self.column(these, Type::Integer), of: Type::Integer } };
-        let other = if self.one_in(10) { pick(self.rng, those).name } else { self.column(those, one.of) };
+        let one = if self.one_in(3) {
+            pick(self.rng, these)
+        } else {
+            Column { name: self.column(these, Type::Integer), of: Type::Integer }
+        };
+        let other =
+            if self.one_in(10) { pick(self.rng, those).name } else { self.column(those, one.of) };
         let mut sides = [self.maybe_bare(&one.name), self.maybe_bare(&other)];
         self.rng.shuffle(&mut sides);
         sides.join(" = ")
@@ -244,18 +278,26 @@ impl<'a> Generator<'a> {
         let Column { name, of } = pick(self.rng, if outer.is_empty() { own } else { &visible });
         let column = self.maybe_bare(&name);
         if self.may_nest(3) {
-            let (integer, not) = (self.column(&visible, Type::Integer), pick(self.rng, &["", "", "NOT "]));
+            let (integer, not) =
+                (self.column(&visible, Type::Integer), pick(self.rng, &["", "", "NOT "]));
             return match self.rng.u8(..5) {
                 0 => format!("{integer} = {}", self.scalar(&visible)),
                 1 | 2 => format!("{not}EXISTS ({})", self.select(&visible, Some(1)).text),
                 3 => format!("{integer} {not}IN ({})", self.select(&visible, Some(1)).text),
-                _ => format!("{integer} {not}IN (SELECT * FROM ({}) z)", self.select(&[], Some(1)).text),
+                _ => format!(
+                    "{integer} {not}IN (SELECT * FROM ({}) z)",
+                    self.select(&[], Some(1)).text
+                ),
             };
         }
         let [one, two] = [(); 2].map(|()| self.constant(of));
         match self.rng.u8(..24) {
             0 => format!("({column} = {one} OR {})", self.condition(own, outer)),
-            1 => format!("{column} = {one} {} {}", if self.is_postgres() { "OR" } else { pick(self.rng, &["||", "XOR"]) }, self.condition(own, outer)),
+            1 => format!(
+                "{column} = {one} {} {}",
+                if self.is_postgres() { "OR" } else { pick(self.rng, &["||", "XOR"]) },
+                self.condition(own, outer)
+            ),
             2 => format!("NOT {column} = {one}"),
             3 => format!("{column} {}", pick(self.rng, &["IS NULL", "IS NOT NULL"])),
             4 => format!("{column} <> {one}"),
@@ -264,7 +306,9 @@ impl<'a> Generator<'a> {
                 let collation = if self.is_postgres() { "loose" } else { "utf8mb4_unicode_ci" };
                 format!("{column} COLLATE {collation} = {one}")
             }
-            7 if self.is_postgres() => format!("{column}::{} = {one}", pick(self.rng, &["text", "citext"])),
+            7 if self.is_postgres() => {
+                format!("{column}::{} = {one}", pick(self.rng, &["text", "citext"]))
+            }
             8 if self.is_postgres() => format!("{column} = ANY (ARRAY[{one}, {two}])"),
             9..13 => format!("{column} IN ({one}, {two})"),
             13 => format!("{one} = {column}"),
@@ -279,7 +323,8 @@ impl<'a> Generator<'a> {
             _ if self.one_in(40) => value(Value::Null),
             Type::Integer | Type::Decimal if is_odd => {
                 let casts = [format!("{integer}.4::int"), format!("{}::bigint", value(integer))];
-                let coerced = [value(format!("{integer}x")), value(format!("{integer}e0")), value(true)];
+                let coerced =
+                    [value(format!("{integer}x")), value(format!("{integer}e0")), value(true)];
                 let own = if self.is_postgres() { &casts[..] } else { &coerced };
                 let both = [value(format!("0{integer}")), value(integer as f64)];
                 pick(self.rng, &[own, &both].concat())
@@ -287,7 +332,8 @@ impl<'a> Generator<'a> {
             Type::Integer | Type::Decimal => value(integer),
             Type::Text | Type::Label if is_odd && !self.is_postgres() => value(integer),
             Type::Text if is_odd => {
-                let cast = pick(self.rng, &["text", "varchar", "varchar(1)", "char", "bpchar", "citext"]);
+                let cast =
+                    pick(self.rng, &["text", "varchar", "varchar(1)", "char", "bpchar", "citext"]);
                 format!("{}::{cast}", value(schema::text(self.rng)))
             }
             Type::Text => value(schema::text(self.rng)),

@@ -60,7 +60,8 @@ pub fn integer(rng: &mut Rng) -> i64 {
 }
 
 fn text_type(rng: &mut Rng, kind: Kind) -> String {
-    let postgres = ["text", "text", "varchar(9)", "char(4)", "citext", "text COLLATE loose", "word"];
+    let postgres =
+        ["text", "text", "varchar(9)", "char(4)", "citext", "text COLLATE loose", "word"];
     let newest = if is_mysql() { "utf8mb4_0900_ai_ci" } else { "utf8mb4_uca1400_ai_ci" };
     let collations = ["utf8mb4_general_ci", "utf8mb4_unicode_ci", "utf8mb4_bin", newest];
     match kind {
@@ -86,7 +87,8 @@ impl Schema {
 
     fn add_table(&mut self, rng: &mut Rng, name: &str, usual_text: &str) -> Vec<String> {
         let is_postgres = self.kind == Kind::Postgres;
-        let label = if is_postgres { "label".into() } else { format!("enum('{}')", LABELS.join("','")) };
+        let label =
+            if is_postgres { "label".into() } else { format!("enum('{}')", LABELS.join("','")) };
         let mut optional = vec![
             ("b", Type::Integer, pick(rng, &["smallint", "bigint"]).to_owned()),
             ("s", Type::Text, usual_text.to_owned()),
@@ -98,10 +100,14 @@ impl Schema {
             ("g", Type::Integer, "int GENERATED ALWAYS AS (a + 1) STORED".into()),
         ];
         optional.retain(|(name, ..)| rng.u8(..10) < if "bs".contains(name) { 8 } else { 4 });
-        let mut all = vec![("id", Type::Integer, "int PRIMARY KEY".into()), ("a", Type::Integer, "int".into())];
+        let mut all = vec![
+            ("id", Type::Integer, "int PRIMARY KEY".into()),
+            ("a", Type::Integer, "int".into()),
+        ];
         rng.shuffle(&mut optional);
         all.extend(optional);
-        let list = Vec::from_iter(all.iter().map(|(name, _, sql)| format!("{name} {sql}"))).join(", ");
+        let list =
+            Vec::from_iter(all.iter().map(|(name, _, sql)| format!("{name} {sql}"))).join(", ");
         let create = format!("CREATE TABLE {name} ({list})");
 
         let (mut statements, mut holders) = (Vec::new(), vec![name.to_owned()]);
@@ -110,12 +116,15 @@ impl Schema {
                 statements.push(format!("{create} PARTITION BY HASH (id)"));
                 for part in 0..2 {
                     let bounds = format!("FOR VALUES WITH (MODULUS 2, REMAINDER {part})");
-                    statements.push(format!("CREATE TABLE {name}_{part} PARTITION OF {name} {bounds}"));
+                    statements
+                        .push(format!("CREATE TABLE {name}_{part} PARTITION OF {name} {bounds}"));
                     holders.push(format!("{name}_{part}"));
                 }
             }
             1 if is_postgres => {
-                let child = format!("CREATE TABLE {name}_child (own int, PRIMARY KEY (id)) INHERITS ({name})");
+                let child = format!(
+                    "CREATE TABLE {name}_child (own int, PRIMARY KEY (id)) INHERITS ({name})"
+                );
                 statements.extend([create, child]);
                 holders.push(format!("{name}_child"));
             }
@@ -131,10 +140,15 @@ impl Schema {
         for (column, ..) in all.iter().skip(1).filter(|_| rng.u8(..4) > 0) {
             statements.push(format!("CREATE INDEX {name}_{column} ON {name} ({column})"));
         }
-        let columns: Vec<_> = all.iter().map(|(name, of, _)| Column { name: (*name).into(), of: *of }).collect();
+        let columns: Vec<_> =
+            all.iter().map(|(name, of, _)| Column { name: (*name).into(), of: *of }).collect();
         let writable: Vec<_> = columns.iter().filter(|it| it.name != "g").cloned().collect();
         let named = holders.into_iter().filter(|holder| !holder.ends_with("_0"));
-        self.tables.extend(named.map(|name| Table { name, columns: columns.clone(), writable: writable.clone() }));
+        self.tables.extend(named.map(|name| Table {
+            name,
+            columns: columns.clone(),
+            writable: writable.clone(),
+        }));
         statements
     }
 
