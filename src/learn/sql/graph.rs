@@ -66,6 +66,13 @@ pub(super) struct Graph<'c> {
     pub is_misparsed: bool,
 }
 
+impl Equality {
+    pub(super) fn both_ways(one: Origin, other: Origin) -> [Self; 2] {
+        [(one, other), (other, one)]
+            .map(|(target, source)| Self { target, source: Values::Of(source.cell) })
+    }
+}
+
 impl<'c> Graph<'c> {
     /// Occurrences are numbered as they are added, so those of a part of FROM form a range.
     pub(super) fn next_occurrence(&self) -> usize {

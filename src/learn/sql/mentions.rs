@@ -5,19 +5,18 @@
 use std::{ops::ControlFlow, ptr};
 
 use sqlparser::ast::{
-    AccessExpr, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgOperator, FunctionArguments, Ident, InTarget, Query, Value, Visit, Visitor,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgOperator,
+    FunctionArguments, Ident, InTarget, Query, TypedString, Value, Visit, Visitor,
 };
 
 use super::{
+    functions,
     refusal::{Name, Refusal, UNKNOWN_SYNTAX},
     scope::{Scope, column_name},
-    walker::{Walker, idents},
+    syntax::idents,
+    walker::Walker,
 };
 use crate::feed::catalog::Dialect;
-
-/// A cast to one of these reads PostgreSQL's own tables.
-const CATALOG_TYPES: [&str; 5] = ["regclass", "regnamespace", "regproc", "regprocedure", "regrole"];
 
 pub(super) struct Mentions<'w, 'c, 's> {
     walker: &'w mut Walker<'c>,
@@ -48,6 +47,7 @@ impl<'w, 'c, 's> Mentions<'w, 'c, 's> {
             self.skipped.swap_remove(at);
             return Ok(());
         }
+        let catalog = self.walker.catalog;
         match expr {
             Expr::Identifier(name) => self.walker.read(&[name], self.scope).map(drop),
             Expr::CompoundIdentifier(name) => {
@@ -64,18 +64,24 @@ impl<'w, 'c, 's> Mentions<'w, 'c, 's> {
                 .try_for_each(|it| self.walker.read_full_text(&idents(it)?, self.scope)),
             // Under MySQL's ANSI_QUOTES it is a column.
             Expr::Value(value) if let Value::DoubleQuotedString(name) = &value.value => {
-                self.walker.read_if_column(&[&Ident::new(name)], self.scope).map(drop)
+                self.read_if_column(name)
             }
             Expr::Function(function) => self.function(function),
-            Expr::Cast { data_type, .. } => self.data_type(data_type),
-            Expr::TypedString(string) => self.data_type(&string.data_type),
+            // To MySQL, `text 'a'` and `_text 'a'` may be a column with an alias.
+            Expr::Prefixed { prefix, .. } => self.read_if_column(&prefix.value),
+            Expr::TypedString(string) if catalog.dialect == Dialect::MySql => {
+                self.read_if_column(&string.data_type.to_string())
+            }
+            Expr::Cast { data_type, .. } | Expr::TypedString(TypedString { data_type, .. }) => {
+                functions::check_cast(catalog, &data_type.to_string())
+            }
             // The parser has forms of its own for these, which a user's function may shadow.
             Expr::Ceil { .. } => self.walker.call(&[&Ident::new("ceil")]),
             Expr::Floor { .. } => self.walker.call(&[&Ident::new("floor")]),
             Expr::Substring { shorthand, .. } => {
                 self.walker.call(&[&Ident::new(if *shorthand { "substr" } else { "substring" })])
             }
-            Expr::Convert { .. } if self.walker.catalog.dialect == Dialect::Postgres => {
+            Expr::Convert { .. } if catalog.dialect == Dialect::Postgres => {
                 Err(Refusal::Function(Name::of("convert")))
             }
             Expr::In { target: InTarget::Table { .. }, .. }
@@ -84,6 +90,10 @@ impl<'w, 'c, 's> Mentions<'w, 'c, 's> {
             | Expr::Lambda(_) => Err(UNKNOWN_SYNTAX),
             _ => Ok(()),
         }
+    }
+
+    fn read_if_column(&mut self, name: &str) -> Result<(), Refusal> {
+        self.walker.read_if_column(&[&Ident::new(name)], self.scope).map(drop)
     }
 
     /// OR binds least of all. Where the parser has made one the operand of another operator, what
@@ -161,17 +171,6 @@ impl<'w, 'c, 's> Mentions<'w, 'c, 's> {
             }
         }
         Ok(())
-    }
-
-    fn data_type(&self, data_type: &DataType) -> Result<(), Refusal> {
-        let text = data_type.to_string().to_lowercase().replace('"', "");
-        let name = text.split(['(', '[']).next().unwrap_or_default();
-        let name = name.rsplit('.').next().unwrap_or_default();
-        let opaque = &self.walker.catalog.definitions.opaque_types;
-        match CATALOG_TYPES.contains(&name) || opaque.iter().any(|it| it.to_lowercase() == name) {
-            true => Err(Refusal::Function(Name::of(format!("a cast to {name}")))),
-            false => Ok(()),
-        }
     }
 }
 

@@ -5,8 +5,8 @@
 //! names in their `scope`, and fills a `graph` of occurrences and equalities, which becomes a `plan`.
 //! A plan and one statement's values give its `reads`.
 
-mod builtins;
 mod constant;
+mod functions;
 mod graph;
 mod key;
 mod lexer;
@@ -17,6 +17,7 @@ mod refusal;
 mod scope;
 mod session;
 mod shape;
+mod syntax;
 mod tables;
 mod terms;
 #[cfg(test)]

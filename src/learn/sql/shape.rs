@@ -1,6 +1,6 @@
 //! A query with its values lifted out, so that one analysis serves for all values.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use serde_json::Value;
 use sqlparser::{
@@ -63,6 +63,10 @@ impl<'s> Shape<'s> {
     /// Returns how many of the tokens it took.
     fn push(&mut self, tokens: &[Token<'s>], dialect: Dialect) -> Result<usize, Refusal> {
         let is_mysql = dialect == Dialect::MySql;
+        if is_mysql && let Some((text, taken)) = reworded_mysql(tokens)? {
+            self.text.push_str(&text);
+            return Ok(taken);
+        }
         match tokens {
             [word @ Token::Word(name), Token::Symbol(open @ ("(" | "[")), rest @ ..]
                 if word.is(if *open == "(" { "in" } else { "array" })
@@ -81,32 +85,11 @@ impl<'s> Shape<'s> {
                 self.text.push(')');
                 return Ok(2);
             }
-            [word, Token::Constant(Constant::Text(alias)), ..] if is_mysql && word.is("as") => {
-                self.text.extend(["AS `", &alias.replace('`', "``"), "`"]);
-                return Ok(2);
-            }
-            // The parser knows no character set in a cast, and no such cast narrows.
-            [character, set, Token::Word(_), Token::Symbol(")"), ..]
-                if is_mysql && character.is("character") && set.is("set") =>
-            {
-                return Ok(3);
-            }
-            [word, Token::Word(set), Token::Symbol(")"), ..]
-                if is_mysql && word.is("charset") && set.starts_with("utf8") =>
-            {
-                return Ok(2);
-            }
             [Token::Constant(constant), ..] => self.push_constant(constant),
             [Token::Setting(name), ..] => {
                 session::check_read(name)?;
                 self.push_constant(&Constant::Unknown);
             }
-            // The parser binds these more tightly than AND, and MySQL less. Nothing under an OR
-            // narrows, so that is also safe where `||` joins strings.
-            [token, ..] if is_mysql && (*token == Token::Symbol("||") || token.is("xor")) => {
-                self.text.push_str("OR");
-            }
-            [Token::Symbol("&&"), ..] if is_mysql => self.text.push_str("AND"),
             // The parser has its own idea of which other characters belong to a word.
             [Token::Word(word), ..] if !word.is_ascii() || word.contains('$') => match is_mysql {
                 true => self.text.extend(["`", word, "`"]),
@@ -179,6 +162,37 @@ impl<'s> Shape<'s> {
             _ => Err(UNKNOWN_SYNTAX),
         }
     }
+}
+
+/// Where the parser would refuse or misread MySQL: text that reads the same columns and narrows no
+/// more, and how many of the tokens it stands for.
+fn reworded_mysql(tokens: &[Token]) -> Result<Option<(Cow<'static, str>, usize)>, Refusal> {
+    use Token::{Quoted, Symbol, Word};
+    let (text, taken) = match tokens {
+        // The parser binds these more tightly than AND, and MySQL less. Nothing under an OR
+        // narrows, so that is also safe where `||` joins strings.
+        [Symbol("||"), ..] => ("OR", 1),
+        [word, ..] if word.is("xor") => ("OR", 1),
+        [Symbol("&&"), ..] => ("AND", 1),
+        [Symbol("!"), ..] => ("~", 1),
+        // The parser's BINARY takes in all conditions that follow it.
+        [word, Word(_) | Quoted(_) | Token::Constant(_), ..] if word.is("binary") => ("~", 1),
+        [word, Word(_) | Quoted(_) | Token::Constant(_), ..] if word.is("mod") => ("%", 1),
+        // The character set of a cast.
+        [word, set, Word(_), Symbol(")"), ..] if word.is("character") && set.is("set") => ("", 3),
+        [word, Word(set), Symbol(")"), ..] if word.is("charset") && set.starts_with("utf8") => {
+            ("", 2)
+        }
+        [word, Token::Constant(Constant::Text(alias)), ..] if word.is("as") => {
+            return Ok(Some((format!("AS `{}`", alias.replace('`', "``")).into(), 2)));
+        }
+        // One string; or under ANSI_QUOTES, a column and its alias.
+        [Quoted(first), Quoted(_) | Token::Constant(_), ..] if first.starts_with('"') => {
+            return Err(UNKNOWN_SYNTAX);
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some((text.into(), taken)))
 }
 
 /// The constants and commas before a closing bracket, and that bracket.

@@ -268,6 +268,8 @@ fn the_text_is_read_as_the_server_reads_it() {
         select 1 from posts where id = 1 and author = 2 xor true => posts
         select 1 from posts where id = 1 && author = 2 => posts(id=1, author=2)
         select 1 from posts where id = 1 and binary title = 'a' or true => posts
+        select 1 from posts where title like binary 'a' and !author and author mod 2 and id = 1 => posts(id=1)
+        select "title" "a" from posts => !unparsable
         select 1 from posts where id = 1 and author div 2 or true => posts
         select 1 from posts where title = 'it\'s' and id = 1 => posts(id=1)
         select 1 from posts where id = 1 and title = '\' or true or title = \'' => !unparsable
@@ -439,6 +441,7 @@ fn every_mention_of_a_column_counts() {
         &[MySql],
         columns_of,
         r#"
+        select text 'a' from one.notes => notes(text)
         select "title", "no column" from posts => posts(title)
         select timestampdiff(day, title, now()), group_concat(id order by slug separator ',') from posts => posts(id slug title)
         select sql_calc_found_rows id from posts force index (a) limit 0, 10 => posts(id)

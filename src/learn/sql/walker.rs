@@ -9,14 +9,13 @@ use std::{
 };
 
 use sqlparser::ast::{
-    BinaryOperator, Cte, DataType, Distinct, Expr, GroupByExpr, Ident, InTarget, Join,
-    JoinConstraint, JoinOperator, ObjectName, OrderBy, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor, TableWithJoins,
-    visit_statements,
+    BinaryOperator, Cte, DataType, Distinct, Expr, GroupByExpr, Ident, InTarget, JoinConstraint,
+    OrderBy, Query, Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias,
+    TableFactor, TableWithJoins, visit_statements,
 };
 
 use super::{
-    builtins::builtin,
+    functions,
     graph::{Cell, Equality, Graph, Origin, Values},
     lexer::{self, Token},
     mentions::Mentions,
@@ -24,11 +23,12 @@ use super::{
     refusal::{Name, Refusal, UNKNOWN_SYNTAX},
     scope::{Field, Fields, Layer, Meaning, Namespace, Scope, Source, column_name, table_name},
     shape::Shape,
+    syntax::{Kept, alias_of, check_clauses, column_idents, idents, kind_of, unwrapped},
     tables::{self, Named},
     terms::Terms,
 };
 use crate::feed::{
-    catalog::{Catalog, Definitions, Dialect, Function, Kind, Relation},
+    catalog::{Catalog, Dialect, Function, Kind, Relation},
     key_type::KeyType,
 };
 
@@ -60,15 +60,6 @@ pub(super) struct Output {
     implied: Vec<Equality>,
 }
 
-/// The side of a join that keeps its rows without a match.
-#[derive(Clone, Copy, PartialEq)]
-enum Kept {
-    Neither,
-    Left,
-    Right,
-    Both,
-}
-
 impl Output {
     /// After this, no condition from outside narrows its occurrences.
     fn seal(&mut self) {
@@ -94,16 +85,7 @@ impl<'c> Walker<'c> {
 
     fn parse(&mut self, shape: &Shape) -> Result<Box<Query>, Refusal> {
         self.spend(shape.text.len())?;
-        let definitions = &self.catalog.definitions;
-        let mut operators = definitions.operators.iter();
-        if let Some(symbol) =
-            operators.find(|it| Definitions::is_implied(it) || shape.text.contains(*it))
-        {
-            return Err(Refusal::Function(Name::of(format!("the operator {symbol}"))));
-        }
-        if let Some(cast) = &definitions.cast {
-            return Err(Refusal::Function(Name::of(cast)));
-        }
+        functions::check_operators(self.catalog, &shape.text)?;
         let query = shape.parse(self.catalog.dialect)?;
         // PostgreSQL runs a write in WITH even if nothing names it.
         match visit_statements(&query, |_| ControlFlow::Break(())) {
@@ -221,7 +203,10 @@ impl<'c> Walker<'c> {
         let implied = self.graph.narrow(equalities.unwrap_or_default(), &own);
 
         let aggregates = self.aggregates;
-        let aliases = self.aliases(&select.projection);
+        let mut aliases = Fields::default();
+        for alias in select.projection.iter().filter_map(alias_of) {
+            aliases.push(self.column_name(alias), None);
+        }
         let late = &scope.with(Layer::Aliases(&aliases));
         let mut fields = Fields::default();
         for item in &select.projection {
@@ -248,23 +233,6 @@ impl<'c> Walker<'c> {
             output.implied.clear();
         }
         Ok(output)
-    }
-
-    /// The names that the select list gives.
-    fn aliases(&self, items: &[SelectItem]) -> Fields {
-        let mut aliases = Fields::default();
-        for item in items {
-            let name = match item {
-                SelectItem::ExprWithAlias { alias, .. } => Some(alias),
-                SelectItem::UnnamedExpr(Expr::CompoundIdentifier(name)) => name.last(),
-                SelectItem::UnnamedExpr(Expr::Function(function)) => {
-                    function.name.0.last().and_then(|part| part.as_ident())
-                }
-                _ => None,
-            };
-            name.into_iter().for_each(|name| aliases.push(self.column_name(name), None));
-        }
-        aliases
     }
 
     /// `late` has the aliases too, which MySQL lets a subquery in the select list see.
@@ -396,7 +364,7 @@ impl<'c> Walker<'c> {
                 [[Field { origin: Some(left), .. }], [Field { origin: Some(right), .. }]]
                     if self.graph.compares_alike(left.cell, right.cell) =>
                 {
-                    equalities.extend(both_ways(*left, *right));
+                    equalities.extend(Equality::both_ways(*left, *right));
                     match kept {
                         Kept::Neither | Kept::Left => Some(*left),
                         Kept::Right => Some(*right),
@@ -606,7 +574,9 @@ impl<'c> Walker<'c> {
                 Mentions::visit(self, conjunct, scope)?;
                 let (column, other) =
                     match (self.operand(left, scope)?, self.operand(right, scope)?) {
-                        (Some(left), Some(right)) => return Ok(both_ways(left, right).into()),
+                        (Some(left), Some(right)) => {
+                            return Ok(Equality::both_ways(left, right).into());
+                        }
                         (column, None) => (column, right),
                         (None, column) => (column, left),
                     };
@@ -631,7 +601,7 @@ impl<'c> Walker<'c> {
         let output = self.query(query, scope)?;
         let (inner, mut equalities) = (output.only_origin(), output.implied);
         if let Some((outer, inner)) = self.operand(expr, scope)?.zip(inner) {
-            let [outward, inward] = both_ways(outer, inner);
+            let [outward, inward] = Equality::both_ways(outer, inner);
             equalities.push(outward);
             let own = start..self.graph.next_occurrence();
             self.graph.narrow(Vec::from_iter(is_set.then_some(inward)), &own);
@@ -684,7 +654,7 @@ impl<'c> Walker<'c> {
         if may_be_row
             && name.len() > 1
             && !meaning.is_listed
-            && self.user_function(&last) == Some(Function::Opaque)
+            && self.catalog.definitions.functions.get(&last) == Some(&Function::Opaque)
         {
             return Err(Refusal::Function(Name::of(last)));
         }
@@ -708,10 +678,8 @@ impl<'c> Walker<'c> {
     }
 
     pub(super) fn read_full_text(&mut self, name: &[&Ident], scope: &Scope) -> Result<(), Refusal> {
-        self.read(name, scope)?;
-        for origin in self.read_if_column(name, scope)?.origins {
-            self.graph.read_whole(origin.cell.occurrence, Wide::FullText);
-        }
+        let origin = self.read(name, scope)?.ok_or(UNKNOWN_SYNTAX)?;
+        self.graph.read_whole(origin.cell.occurrence, Wide::FullText);
         Ok(())
     }
 
@@ -734,28 +702,11 @@ impl<'c> Walker<'c> {
         })
     }
 
-    /// Refuses a function that isn't known to read no table and to be repeatable.
     pub(super) fn call(&mut self, name: &[&Ident]) -> Result<(), Refusal> {
-        let dialect = self.catalog.dialect;
         let name: Vec<_> = name.iter().map(|part| self.column_name(part)).collect();
-        let function = match (dialect, &name[..]) {
-            (_, [name]) => builtin(dialect, name).max(self.user_function(name)),
-            (Dialect::Postgres, [schema, name]) if schema == "pg_catalog" => builtin(dialect, name),
-            (Dialect::Postgres, [_, name]) => self.user_function(name),
-            _ => None,
-        };
-        match function {
-            Some(Function::Scalar) => {}
-            Some(Function::Aggregate) => self.aggregates += 1,
-            Some(Function::Opaque) | None => {
-                return Err(Refusal::Function(Name::of(name.join("."))));
-            }
-        }
+        self.aggregates +=
+            usize::from(functions::known(self.catalog, &name)? == Function::Aggregate);
         Ok(())
-    }
-
-    fn user_function(&self, name: &str) -> Option<Function> {
-        self.catalog.definitions.functions.get(name).copied()
     }
 
     fn column_name(&self, ident: &Ident) -> String {
@@ -765,62 +716,4 @@ impl<'c> Walker<'c> {
     fn table_names(&self, idents: &[&Ident]) -> Vec<String> {
         idents.iter().map(|ident| table_name(ident, self.catalog.dialect)).collect()
     }
-}
-
-/// The parser takes some clauses of other databases in every dialect.
-fn check_clauses(select: &Select) -> Result<(), Refusal> {
-    let Select { into, top, exclude, prewhere, qualify, value_table_mode, .. } = select;
-    let Select { lateral_views, connect_by, cluster_by, distribute_by, sort_by, .. } = select;
-    let lists = [
-        lateral_views.len(),
-        connect_by.len(),
-        cluster_by.len(),
-        distribute_by.len(),
-        sort_by.len(),
-    ];
-    match (into, top, exclude, prewhere, qualify, value_table_mode, lists) {
-        (Some(_), ..) => Err(Refusal::Writes),
-        (None, None, None, None, None, None, [0, 0, 0, 0, 0]) => Ok(()),
-        _ => Err(UNKNOWN_SYNTAX),
-    }
-}
-
-fn kind_of(join: &Join) -> Result<(Kept, &JoinConstraint), Refusal> {
-    use JoinOperator::{
-        CrossJoin, FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter, StraightJoin,
-    };
-    Ok(match &join.join_operator {
-        Join(on) | Inner(on) | CrossJoin(on) | StraightJoin(on) => (Kept::Neither, on),
-        Left(on) | LeftOuter(on) => (Kept::Left, on),
-        Right(on) | RightOuter(on) => (Kept::Right, on),
-        FullOuter(on) => (Kept::Both, on),
-        _ => return Err(UNKNOWN_SYNTAX),
-    })
-}
-
-fn both_ways(one: Origin, other: Origin) -> [Equality; 2] {
-    [(one, other), (other, one)]
-        .map(|(target, source)| Equality { target, source: Values::Of(source.cell) })
-}
-
-/// Without the parentheses around it.
-fn unwrapped(mut expr: &Expr) -> &Expr {
-    while let Expr::Nested(inner) = expr {
-        expr = inner;
-    }
-    expr
-}
-
-fn column_idents(expr: &Expr) -> Option<Vec<&Ident>> {
-    match unwrapped(expr) {
-        Expr::Identifier(column) => Some(vec![column]),
-        Expr::CompoundIdentifier(name) => Some(name.iter().collect()),
-        _ => None,
-    }
-}
-
-pub(super) fn idents(name: &ObjectName) -> Result<Vec<&Ident>, Refusal> {
-    let idents =
-        name.0.iter().map(|part| part.as_ident().filter(|it| it.quote_style != Some('\'')));
-    idents.collect::<Option<_>>().ok_or(UNKNOWN_SYNTAX)
 }

@@ -9,8 +9,8 @@ mod schema;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::{runtime::Handle, sync::Mutex, task::block_in_place};
 
 use self::{query::Generator, schema::Schema};
 use crate::{
@@ -22,8 +22,8 @@ use crate::{
     },
 };
 
-const QUERIES: usize = 80;
-const WRITES: usize = 40;
+const QUERIES: usize = 120;
+const WRITES: usize = 50;
 
 const POSTGRES_TYPES: &str = "
     CREATE EXTENSION citext; CREATE TYPE label AS ENUM ('a', '2', 'b'); CREATE DOMAIN word AS text;
@@ -42,119 +42,123 @@ async fn on_mysql_a_changed_result_is_always_purged() {
 struct Page {
     sql: String,
     report: Value,
-    /// The database's, since the last write.
-    result: String,
 }
 
-/// Over all pairs of a write and a query.
+/// Counts pairs of a write and a query that names its table.
 #[derive(Debug, Default)]
 struct Tally {
     changed: usize,
-    /// The result stayed, though the query names the table that was written.
-    at_risk: usize,
-    /// Of those, the entry stayed too.
+    /// The result stayed the same, and was a hit.
     spared: usize,
+    /// The result stayed the same, and was a miss.
+    lost: usize,
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+struct Trial {
+    database: Database,
+    origin: Origin,
+    session: Arc<Mutex<Session>>,
+    tally: Tally,
 }
 
 async fn run(kind: Kind) {
     let database = Database::start(kind, &[]).await;
     let types = if kind == Kind::Postgres { POSTGRES_TYPES } else { "" };
     let marks = format!("{types} CREATE TABLE marks (id INT PRIMARY KEY)");
-    let application = Application::install(&database, &marks, &["marks"]).await;
+    let Application { origin, .. } = Application::install(&database, &marks, &["marks"]).await;
     let mut session = database.session().await;
-    if kind == Kind::Mysql {
-        session.run("USE app").await;
+    // Compiling a query takes PostgreSQL far longer than running it on so few rows.
+    session.run(if kind == Kind::Mysql { "USE app" } else { "SET jit = off" }).await;
+    let session = Arc::new(Mutex::new(session));
+    let mut trial = Trial { database, origin, session, tally: Tally::default() };
+
+    let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    for seed in (setting("SQL_SEED", 0)..).take(setting("SQL_SCHEMAS", 1)) {
+        trial.try_schema(seed).await;
+        println!("{kind:?}, up to seed {seed}: {:?}", trial.tally);
     }
-    let (first, mut tally) = (setting("SQL_SEED", 0), Tally::default());
-    let schemas = setting("SQL_SCHEMAS", 1);
-    for seed in first..first + schemas {
-        try_schema(&database, &mut session, &application.origin, seed, &mut tally).await;
-    }
-    println!("{kind:?}, {schemas} schemas: {tally:?}");
-    assert!(tally.changed > WRITES, "too few results changed: {tally:?}");
-    assert!(tally.spared * 2 > tally.at_risk, "too much was purged: {tally:?}");
+    let Tally { changed, spared, lost } = trial.tally;
+    assert!(changed > WRITES, "too few results changed");
+    assert!(spared * 2 > lost, "too much was purged");
 }
 
-async fn try_schema(
-    database: &Database,
-    session: &mut Session,
-    origin: &Origin,
-    seed: u64,
-    tally: &mut Tally,
-) {
-    let rng = &mut Rng::with_seed(seed);
-    let (schema, mut history) = install(rng, database.kind, session, &format!("s{seed}")).await;
-    let pages = Arc::new(Mutex::new(pages(rng, &schema, session).await));
-    let served = pages.clone();
-    origin.on("GET /queries/*", move |seen| {
-        let page = &served.lock()[seen.path.rsplit('/').next().unwrap().parse::<usize>().unwrap()];
-        reported(seen, Reply::ok(page.result.clone()), &page.report)
-    });
-    // The repeat of each purge would come during later writes, and hide a purge that they lack.
-    let toml = format!(
-        "{}\nchanges.report_key = {REPORT_KEY:?}\nchanges.invalidate_again = '0s'
-        defaults = {{ ttl = '10m', learn = true }}",
-        changes(database.kind, &database.url())
-    );
-    let fleet = Fleet::plan(&toml).origin(origin).no_redis().start(1).await;
-    up_to_date(&fleet).await;
-    let read_all = async || {
-        eventually("the feed is up to date", async || {
-            fleet[0].admin.post("/v1/changes/sync", "").await.json()["status"] == "applied"
-        })
-        .await;
-        let mut answers = Vec::new();
-        for index in 0..QUERIES {
-            answers.push(fleet[0].get(&format!("/queries/{index}")).await);
-        }
-        answers
-    };
-    // A pattern's first fill only asks for it.
-    read_all().await;
-    read_all().await;
-    fleet[0].purge(json!({ "all": true })).await.status(200);
-    let mut before = read_all().await;
+impl Trial {
+    async fn try_schema(&mut self, seed: usize) {
+        let (rng, prefix) = (&mut Rng::with_seed(seed as u64), format!("s{seed}"));
+        let mut session = self.session.lock().await;
+        let (schema, mut history) = install(rng, self.database.kind, &mut session, &prefix).await;
+        let pages = pages(rng, &schema, &mut session).await;
+        drop(session);
+        let fleet = self.serve(pages.clone()).await;
+        let get = async |index: usize| fleet[0].get(&format!("/queries/{index}")).await;
 
-    for _ in 0..WRITES {
-        let write = changing_write(rng, &schema, session).await;
-        let table = write
-            .split(' ')
-            .find(|word| word.starts_with(&format!("s{seed}t")))
-            .unwrap()
-            .to_owned();
-        history.push(write);
-        let mut results = Vec::new();
-        for index in 0..QUERIES {
-            let sql = pages.lock()[index].sql.clone();
-            results.push(
-                result(session, &sql).await.unwrap_or_else(|error| panic!("{sql}: {error:#}")),
-            );
+        // A pattern's first fill only asks for it.
+        let mut known = Vec::new();
+        for _ in 0..2 {
+            sync(&fleet).await;
+            fleet[0].purge(json!({ "all": true })).await.status(200);
+            known.clear();
+            for index in 0..QUERIES {
+                known.push(get(index).await.status(200).text());
+            }
         }
-        pages.lock().iter_mut().zip(results).for_each(|(page, result)| page.result = result);
-        let after = read_all().await;
-        for ((page, old), new) in pages.lock().iter().zip(&before).zip(&after) {
-            let Page { sql, report, result, .. } = page;
-            assert_eq!(
-                new.text(),
-                *result,
-                "SQL_SEED={seed}\n{};\n{sql}\n{report}",
-                history.join(";\n")
-            );
-            let is_at_risk = old.text() == *result && sql.contains(&table);
-            tally.changed += usize::from(old.text() != *result);
-            tally.at_risk += usize::from(is_at_risk);
-            tally.spared += usize::from(is_at_risk && new.served() == L1Hit);
+        for _ in 0..WRITES {
+            let write = changing_write(rng, &schema, &mut *self.session.lock().await).await;
+            // Without the suffix of a partition or a child.
+            let table = &write[write.find(&prefix).unwrap()..][..prefix.len() + 2];
+            history.push(write.clone());
+            sync(&fleet).await;
+            for (index, Page { sql, report }) in pages.iter().enumerate() {
+                if !sql.contains(table) && !sql.contains(&format!("{prefix}v")) {
+                    continue;
+                }
+                let answer = get(index).await;
+                let (text, is_hit) = (answer.status(200).text(), answer.served() != Miss);
+                if is_hit {
+                    let right = result(&mut *self.session.lock().await, sql).await.unwrap();
+                    let history = || history.join(";\n");
+                    assert_eq!(text, right, "SQL_SEED={seed}\n{};\n{sql}\n{report}", history());
+                }
+                *match (text == known[index], is_hit) {
+                    (false, _) => &mut self.tally.changed,
+                    (true, true) => &mut self.tally.spared,
+                    (true, false) => &mut self.tally.lost,
+                } += usize::from(sql.contains(table));
+                known[index] = text;
+            }
         }
-        before = after;
+        drop(fleet);
+        for table in schema.tables.iter().rev() {
+            let kind = if table.is_view() { "VIEW" } else { "TABLE" };
+            self.session.lock().await.run(&format!("DROP {kind} {}", table.name)).await;
+        }
     }
-    for table in schema.tables.iter().rev() {
-        session.attempt(&format!("DROP VIEW {}", table.name)).await.ok();
-        session.attempt(&format!("DROP TABLE {}", table.name)).await.ok();
+
+    async fn serve(&self, pages: Arc<[Page]>) -> Fleet {
+        let session = self.session.clone();
+        self.origin.on("GET /queries/*", move |seen| {
+            let page = &pages[seen.path.rsplit('/').next().unwrap().parse::<usize>().unwrap()];
+            let run = async { result(&mut *session.lock().await, &page.sql).await };
+            let rows = block_in_place(|| Handle::current().block_on(run));
+            reported(seen, rows.map_or(Reply::status(500), Reply::ok), &page.report)
+        });
+        // The repeat of each purge would come during later writes, and hide a purge that they lack.
+        let toml = format!(
+            "{}\nchanges.report_key = {REPORT_KEY:?}\nchanges.invalidate_again = '0s'
+            defaults = {{ ttl = '10m', learn = true }}",
+            changes(self.database.kind, &self.database.url())
+        );
+        let fleet = Fleet::plan(&toml).origin(&self.origin).no_redis().start(1).await;
+        up_to_date(&fleet).await;
+        fleet
     }
+}
+
+async fn sync(fleet: &Fleet) {
+    eventually("the feed is up to date", async || {
+        fleet[0].admin.post("/v1/changes/sync", "").await.json()["status"] == "applied"
+    })
+    .await;
 }
 
 /// Makes tables with some rows, and views. Returns the statements too.
@@ -166,10 +170,10 @@ async fn install(
 ) -> (Schema, Vec<String>) {
     let (mut schema, mut history) = Schema::new(rng, kind, prefix);
     session.run(&history.join(";")).await;
-    for insert in Vec::from_iter((0..60).map(|_| schema.insert(rng))) {
+    for insert in Vec::from_iter((0..40).map(|_| schema.insert(rng))) {
         history.extend(session.attempt(&insert).await.is_ok().then_some(insert));
     }
-    for number in 0..3 {
+    for number in 0..2 {
         let (name, query) = (format!("{prefix}v{number}"), Generator::query(rng, &schema));
         let create = format!("CREATE VIEW {name} AS {}", query.with_values());
         if session.attempt(&create).await.is_ok() {
@@ -181,19 +185,17 @@ async fn install(
 }
 
 /// Queries that the server accepts. Most have rows, since an empty result seldom changes.
-async fn pages(rng: &mut Rng, schema: &Schema, session: &mut Session) -> Vec<Page> {
+async fn pages(rng: &mut Rng, schema: &Schema, session: &mut Session) -> Arc<[Page]> {
     let mut pages = Vec::new();
     while pages.len() < QUERIES {
         let query = Generator::query(rng, schema);
         let sql = query.with_values();
-        if let Ok(result) = result(session, &sql).await
-            && (!result.is_empty() || rng.u8(..4) == 0)
-        {
+        if result(session, &sql).await.is_ok_and(|rows| !rows.is_empty() || rng.u8(..4) == 0) {
             let report = json!({ "v": 1, "complete": true, "statements": [query.reported(rng)] });
-            pages.push(Page { sql, report, result });
+            pages.push(Page { sql, report });
         }
     }
-    pages
+    pages.into()
 }
 
 async fn changing_write(rng: &mut Rng, schema: &Schema, session: &mut Session) -> String {

@@ -74,7 +74,7 @@ fn integers(count: usize) -> Vec<Column> {
 
 impl<'a> Generator<'a> {
     pub fn query(rng: &'a mut Rng, schema: &'a Schema) -> Query {
-        let budget = rng.usize(..3);
+        let budget = pick(rng, &[0, 1, 1, 1, 2]);
         let mut generator = Self { rng, schema, ctes: Vec::new(), names: 0, budget };
         let with = if generator.may_nest(4) { generator.with() } else { String::new() };
         let query = generator.set(&[]);
@@ -146,7 +146,7 @@ impl<'a> Generator<'a> {
         let (last, other) = (count - 1, self.column(&own, Type::Integer));
         match self.rng.u8(..16) {
             0 => start = "DISTINCT ",
-            1 | 2 => {
+            1 | 2 | 10 | 11 => {
                 let order = Vec::from_iter((1..=count).map(|it| it.to_string())).join(", ");
                 end = format!(" ORDER BY {other} DESC, {order} LIMIT {}", self.rng.u8(1..3));
             }
@@ -156,7 +156,7 @@ impl<'a> Generator<'a> {
                 }
                 items[last] = pick(self.rng, &["count(*)".into(), format!("max({other})")]);
             }
-            5 => {
+            5 | 12 => {
                 let windows = [
                     format!("rank() OVER (ORDER BY {other})"),
                     format!("count(*) OVER (PARTITION BY {other})"),
@@ -216,7 +216,7 @@ impl<'a> Generator<'a> {
             };
             let mut on = self.equality(&theirs, &own);
             own.extend(theirs);
-            if self.one_in(2) {
+            if !self.one_in(3) {
                 on = format!("{on} AND {}", self.condition(&own, outer));
             }
             text = match self.rng.u8(..16) {
@@ -231,7 +231,7 @@ impl<'a> Generator<'a> {
     /// A subquery may be lateral, and see the `siblings`.
     fn source(&mut self, siblings: &[Column]) -> (String, Vec<Column>) {
         let alias = self.name("r");
-        let (text, columns) = if self.may_nest(3) {
+        let (text, columns) = if self.may_nest(2) {
             let is_lateral = !siblings.is_empty() && self.rng.bool();
             let query = self.set(if is_lateral { siblings } else { &[] });
             (format!("{}({})", if is_lateral { "LATERAL " } else { "" }, query.text), query.columns)

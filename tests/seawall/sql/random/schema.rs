@@ -73,13 +73,19 @@ fn text_type(rng: &mut Rng, kind: Kind) -> String {
     }
 }
 
+impl Table {
+    pub fn is_view(&self) -> bool {
+        self.writable.is_empty()
+    }
+}
+
 impl Schema {
     /// With the statements that make it. Every name starts with `prefix`.
     pub fn new(rng: &mut Rng, kind: Kind, prefix: &str) -> (Self, Vec<String>) {
         let (mut schema, mut statements) = (Self { kind, tables: Vec::new() }, Vec::new());
         // Joins by text need the same type on both sides to narrow.
         let usual_text = text_type(rng, kind);
-        for number in 0..5 {
+        for number in 0..4 {
             statements.extend(schema.add_table(rng, &format!("{prefix}t{number}"), &usual_text));
         }
         (schema, statements)
@@ -158,15 +164,15 @@ impl Schema {
 
     /// It may break a constraint.
     pub fn write(&self, rng: &mut Rng) -> String {
-        let tables: Vec<_> = self.tables.iter().filter(|it| !it.writable.is_empty()).collect();
+        let tables: Vec<_> = self.tables.iter().filter(|it| !it.is_view()).collect();
         let Table { name, writable, .. } = pick(rng, &tables);
-        let rows = match rng.u8(..8) {
+        let rows = match rng.u8(..16) {
             0 => format!("a = {}", integer(rng)),
             _ => format!("id = {}", rng.i64(0..IDS)),
         };
         match rng.u8(..10) {
-            0..3 => self.insert(rng),
-            3 => format!("DELETE FROM {name} WHERE {rows}"),
+            0..5 => self.insert(rng),
+            5..7 => format!("DELETE FROM {name} WHERE {rows}"),
             _ => {
                 let column = pick(rng, writable);
                 format!("UPDATE {name} SET {} = {} WHERE {rows}", column.name, cell(rng, &column))
@@ -175,7 +181,7 @@ impl Schema {
     }
 
     pub fn insert(&self, rng: &mut Rng) -> String {
-        let tables: Vec<_> = self.tables.iter().filter(|it| !it.writable.is_empty()).collect();
+        let tables: Vec<_> = self.tables.iter().filter(|it| !it.is_view()).collect();
         let Table { name, writable, .. } = pick(rng, &tables);
         let names = Vec::from_iter(writable.iter().map(|it| it.name.as_str())).join(", ");
         let values = Vec::from_iter(writable.iter().map(|it| cell(rng, it))).join(", ");

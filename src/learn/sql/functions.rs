@@ -1,10 +1,12 @@
-//! The servers' own functions that read no table and are repeatable, apart from telling the time.
+//! Which functions, operators and casts are known to read no table and to be repeatable, apart from
+//! telling the time.
 //!
-//! PostgreSQL's marks don't say this: `table_to_xml` and `current_setting` are as stable as `now`.
+//! The servers' own are listed here, since PostgreSQL marks `table_to_xml` as stable just like `now`.
 
 use std::{collections::HashMap, sync::LazyLock};
 
-use crate::feed::catalog::{Dialect, Function};
+use super::refusal::{Name, Refusal};
+use crate::feed::catalog::{Catalog, Definitions, Dialect, Function};
 
 const AGGREGATES: &str = "any_value avg bit_and bit_or bit_xor count cume_dist dense_rank \
     first_value grouping json_arrayagg json_objectagg lag last_value lead max min nth_value ntile \
@@ -63,6 +65,8 @@ const MYSQL_SCALARS: &str = "adddate addtime bin bin_to_uuid char charset collat
     to_base64 to_days to_seconds truncate ucase unhex unix_timestamp utc_date utc_time \
     utc_timestamp uuid_to_bin week weekday weekofyear year yearweek";
 
+const CATALOG_TYPES: [&str; 5] = ["regclass", "regnamespace", "regproc", "regprocedure", "regrole"];
+
 type Functions = HashMap<&'static str, Function>;
 
 static POSTGRES: LazyLock<Functions> =
@@ -79,10 +83,36 @@ fn with(scalars: &'static str, aggregates: &'static str) -> Functions {
     lists.iter().flat_map(|(names, kind)| names.split(' ').map(|name| (name, *kind))).collect()
 }
 
-/// Takes a name in lower case.
-pub(super) fn builtin(dialect: Dialect, name: &str) -> Option<Function> {
-    match dialect {
-        Dialect::Postgres => POSTGRES.get(name).copied(),
-        Dialect::MySql => MYSQL.get(name).copied(),
+/// A bare name may mean the server's function or a user's, so both must be known.
+pub(super) fn known(catalog: &Catalog, name: &[String]) -> Result<Function, Refusal> {
+    let own = |name| catalog.definitions.functions.get::<String>(name);
+    let function = match (catalog.dialect, name) {
+        (Dialect::MySql, [name]) => MYSQL.get(&**name).max(own(name)),
+        (Dialect::Postgres, [name]) => POSTGRES.get(&**name).max(own(name)),
+        (Dialect::Postgres, [schema, name]) if schema == "pg_catalog" => POSTGRES.get(&**name),
+        (Dialect::Postgres, [_, name]) => own(name),
+        _ => None,
+    };
+    let known = function.copied().filter(|function| *function != Function::Opaque);
+    known.ok_or_else(|| Refusal::Function(Name::of(name.join("."))))
+}
+
+/// Refuses a query that may reach a user's operator, or a user's cast between built-in types.
+pub(super) fn check_operators(catalog: &Catalog, query: &str) -> Result<(), Refusal> {
+    let Definitions { operators, cast, .. } = &catalog.definitions;
+    let symbol = operators.iter().find(|it| Definitions::is_implied(it) || query.contains(*it));
+    let reached = symbol.map(|symbol| format!("the operator {symbol}")).or(cast.clone());
+    reached.map_or(Ok(()), |name| Err(Refusal::Function(Name::of(name))))
+}
+
+/// Refuses a cast to this type if it may run a user's function, or reads PostgreSQL's own tables.
+pub(super) fn check_cast(catalog: &Catalog, data_type: &str) -> Result<(), Refusal> {
+    let text = data_type.to_lowercase().replace('"', "");
+    let name =
+        text.split(['(', '[']).next().and_then(|it| it.rsplit('.').next()).unwrap_or_default();
+    let is_opaque = catalog.definitions.opaque_types.iter().any(|it| it.to_lowercase() == name);
+    match is_opaque || CATALOG_TYPES.contains(&name) {
+        true => Err(Refusal::Function(Name::of(format!("a cast to {name}")))),
+        false => Ok(()),
     }
 }
