@@ -7,7 +7,7 @@
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use super::{
-    plan::{Link, Plan, Planned, Term, Wide},
+    plan::{Link, Plan, Planned, Term, Tie, Wide},
     refusal::Refusal,
 };
 use crate::{
@@ -159,11 +159,7 @@ impl<'c> Graph<'c> {
     }
 
     /// What each of an occurrence's columns is tied to, directly or through other columns.
-    fn sources(
-        &self,
-        occurrence: usize,
-        starts: &[usize],
-    ) -> (Vec<(usize, Arc<[Term]>)>, Vec<Link>) {
+    fn sources(&self, occurrence: usize, starts: &[usize]) -> (Vec<Tie>, Vec<Link>) {
         let targets = self.equalities.iter().map(|(target, _)| *target);
         let targets: BTreeSet<_> = targets.filter(|it| it.occurrence == occurrence).collect();
         let (mut constants, mut links) = (Vec::new(), Vec::new());
@@ -194,12 +190,7 @@ impl<'c> Graph<'c> {
 }
 
 impl Occurrence<'_> {
-    fn plan(
-        &self,
-        table: &Relation,
-        constants: &[(usize, Arc<[Term]>)],
-        links: &[Link],
-    ) -> Planned {
+    fn plan(&self, table: &Relation, constants: &[Tie], links: &[Link]) -> Planned {
         let columns = &self.tables[0].columns;
         let position = |column: usize| table.position(&columns[column].name);
         // What a generated column is made from isn't known.

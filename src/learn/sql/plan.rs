@@ -47,12 +47,15 @@ pub(super) struct Plan {
 pub(super) struct Planned {
     /// Its table, and the columns that are read.
     pub unkeyed: RowPattern,
-    /// A column, and terms of which it equals one. A column may be here several times.
-    pub constants: Vec<(usize, Arc<[Term]>)>,
+    /// A column may be here several times.
+    pub constants: Vec<Tie>,
     pub links: Vec<Link>,
     /// For when it has neither.
     pub wide: Wide,
 }
+
+/// A column, and terms of which it equals one.
+pub(super) type Tie = (usize, Arc<[Term]>);
 
 /// The column has one of the values that a column of another occurrence has.
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,6 @@
 //! A view or a WITH query is walked anew wherever it is named, so each use has its own occurrences.
 
 use std::{
-    mem,
     ops::{ControlFlow, Range},
     ptr,
 };
@@ -525,7 +524,7 @@ impl<'c> Walker<'c> {
             self.catalog.dialect,
         )?;
         let query = self.parse(&shape)?;
-        let outer = mem::replace(&mut self.view, Some(shape));
+        let outer = self.view.replace(shape);
         let mut fields = self.query(&query, &Scope::ROOT)?.fields;
         self.view = outer;
         fields.rename(view.columns.iter().map(|column| column.name.clone()).collect());

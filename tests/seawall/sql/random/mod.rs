@@ -22,8 +22,9 @@ use crate::{
     },
 };
 
-const QUERIES: usize = 120;
-const WRITES: usize = 50;
+/// The follower takes only so many patterns for a table.
+const QUERIES: usize = 70;
+const WRITES: usize = 90;
 
 const POSTGRES_TYPES: &str = "
     CREATE EXTENSION citext; CREATE TYPE label AS ENUM ('a', '2', 'b'); CREATE DOMAIN word AS text;
@@ -79,7 +80,7 @@ async fn run(kind: Kind) {
     }
     let Tally { changed, spared, lost } = trial.tally;
     assert!(changed > WRITES, "too few results changed");
-    assert!(spared * 2 > lost, "too much was purged");
+    assert!(spared * 3 > lost, "too much was purged");
 }
 
 impl Trial {

@@ -76,6 +76,9 @@ impl<'a> Generator<'a> {
     pub fn query(rng: &'a mut Rng, schema: &'a Schema) -> Query {
         let budget = pick(rng, &[0, 1, 1, 1, 2]);
         let mut generator = Self { rng, schema, ctes: Vec::new(), names: 0, budget };
+        if generator.one_in(6) {
+            return generator.filtered_summary();
+        }
         let with = if generator.may_nest(4) { generator.with() } else { String::new() };
         let query = generator.set(&[]);
         Query { text: with + &query.text, ..query }
@@ -98,6 +101,30 @@ impl<'a> Generator<'a> {
     fn name(&mut self, start: &str) -> String {
         self.names += 1;
         format!("{start}{}", self.names)
+    }
+
+    /// A condition on the result of a LIMIT, a window or an aggregate, which chance seldom gives.
+    fn filtered_summary(&mut self) -> Query {
+        self.budget = 0;
+        let (from, own) = self.source(&[]);
+        let [key, other] = [(); 2].map(|()| self.column(&own, Type::Integer));
+        let inner = pick(
+            self.rng,
+            &[
+                format!("0 AS id FROM {from} ORDER BY {other} DESC, 1 LIMIT 2"),
+                format!("rank() OVER (ORDER BY {other}) AS id FROM {from}"),
+                format!("count(*) OVER () AS id FROM {from} GROUP BY 1"),
+            ],
+        );
+        let filter = if self.one_in(4) {
+            String::new()
+        } else {
+            format!(" WHERE a = {}", value(schema::integer(self.rng)))
+        };
+        Query {
+            text: format!("SELECT a, id FROM (SELECT {key} AS a, {inner}) z{filter}"),
+            columns: integers(2),
+        }
     }
 
     fn with(&mut self) -> String {

@@ -171,8 +171,8 @@ impl Schema {
             _ => format!("id = {}", rng.i64(0..IDS)),
         };
         match rng.u8(..10) {
-            0..5 => self.insert(rng),
-            5..7 => format!("DELETE FROM {name} WHERE {rows}"),
+            0..4 => self.insert(rng),
+            4..6 => format!("DELETE FROM {name} WHERE {rows}"),
             _ => {
                 let column = pick(rng, writable);
                 format!("UPDATE {name} SET {} = {} WHERE {rows}", column.name, cell(rng, &column))
