@@ -2,6 +2,7 @@
 'use strict'
 const Module = require('node:module')
 const { bind, context, incomplete, record } = require('./report')
+const { checkMysqlTransaction, checkPgTransaction } = require('./transactions')
 
 /**
  * Replaces a method that the prototype itself defines.
@@ -39,6 +40,7 @@ const PATCHES = [
       // As in pg, values beside a statement replace its own, unless it is a cursor or the like.
       const beside = args[1] && typeof args[1] !== 'function' && !query?.submit
       record(self, query?.text, beside ? args[1] : query?.values)
+      checkPgTransaction(self)
       return call(args.map(bind))
     })
   }],
@@ -54,6 +56,7 @@ const PATCHES = [
         const params = values.map((/** @type {unknown} */ value) => Array.isArray(value) ? {} : value)
         record(self.config, command.statement?.query ?? command.sql, params)
       }
+      if (['Query', 'Execute'].includes(command.constructor.name)) checkMysqlTransaction(self, command)
       command.onResult &&= bind(command.onResult)
       command.emit = bind(command.emit)
       return call(args)

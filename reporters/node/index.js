@@ -12,18 +12,26 @@ const REQUEST_EVENTS = new Set(['request', 'checkContinue', 'checkExpectation'])
 const seen = new WeakSet()
 
 /**
- * Removes the key's header, and says whether it was right.
+ * Removes a header from the request, and returns its value or an empty one.
  * @param {http.IncomingMessage} request
+ * @param {string} name
  */
-function takeKey (request) {
-  const header = request.headers['seawall-report']
-  if (header === undefined) return false
+function takeHeader (request, name) {
+  const header = request.headers[name]
+  if (header === undefined) return ''
   // Node builds these two views on first use, from as many raw headers as it parsed.
-  delete request.headers['seawall-report']
-  delete request.headersDistinct['seawall-report']
-  request.rawHeaders = request.rawHeaders.filter((_, i, raw) => raw[i - i % 2].toLowerCase() !== 'seawall-report')
-  const offered = Buffer.from(String(header), 'latin1')
-  return offered.length === KEY.length && timingSafeEqual(offered, KEY)
+  delete request.headers[name]
+  delete request.headersDistinct[name]
+  request.rawHeaders = request.rawHeaders.filter((_, i, raw) => raw[i - i % 2].toLowerCase() !== name)
+  return String(header)
+}
+
+/** @param {http.IncomingMessage} request */
+function startReport (request) {
+  const key = Buffer.from(takeHeader(request, 'seawall-report'), 'latin1')
+  const id = takeHeader(request, 'seawall-report-id')
+  const wanted = key.length === KEY.length && timingSafeEqual(key, KEY)
+  return new Report(wanted, /^[A-Za-z0-9]{1,64}$/.test(id) ? id : undefined)
 }
 
 /**
@@ -57,7 +65,7 @@ function watchRequests (server) {
     // A server that emits a request again must not start a second report without the key.
     if (seen.has(request)) return emit.apply(this, args)
     seen.add(request)
-    const report = new Report(takeKey(request))
+    const report = startReport(request)
     if (report.wanted) attach(response, report)
     response.once('close', () => report.close())
     return context.run(report, () => {

@@ -8,6 +8,8 @@ const { deflateSync } = require('node:zlib')
 const MOST_STATEMENTS = 1000
 const LIMIT = Number(process.env.SEAWALL_REPORT_LIMIT) || 3072
 const FOLLOWED = process.env.SEAWALL_REPORT_DATABASE
+const READING_VERB = /^(?:[\s(]|--.*\r?\n|\/\*(?:[^*]|\*(?!\/))*\*\/)*(select|with|explain|show|describe|set|begin|start|commit|rollback|savepoint|release)\b/i
+const WRITING_WORD = /\b(?:insert|update|delete|merge)\b/i
 
 /** @type {AsyncLocalStorage<Report | undefined>} */
 const context = new AsyncLocalStorage()
@@ -19,14 +21,21 @@ const databases = new Set()
 /** Every request has one, so that its statements are told apart from those of no request. */
 class Report {
   running = true
+  wrote = false
+  /** @type {string | undefined} */
+  database
   /** @type {Reason | undefined} */
   reason
   /** @type {Set<string>} Each statement as JSON. */
   statements = new Set()
 
-  /** @param {boolean} wanted */
-  constructor (wanted) {
+  /**
+   * @param {boolean} wanted
+   * @param {string | undefined} id
+   */
+  constructor (wanted, id) {
     this.wanted = wanted
+    this.id = id
     if (wanted) open.add(this)
   }
 
@@ -36,11 +45,14 @@ class Report {
   }
 
   header () {
+    const { id, database } = this
     if (!this.reason) {
-      const value = encode(`{"v":1,"complete":true,"statements":[${[...this.statements]}]}`)
+      const fields = JSON.stringify({ v: 1, id, complete: true, database }).slice(1, -1)
+      const value = encode(`{${fields},"statements":[${[...this.statements]}]}`)
       if (value.length <= LIMIT) return value
     }
-    return encode(JSON.stringify({ v: 1, complete: false, reason: this.reason ?? 'size', statements: [] }))
+    const wrote = this.wrote || undefined
+    return encode(JSON.stringify({ v: 1, id, complete: false, reason: this.reason ?? 'size', wrote, statements: [] }))
   }
 }
 
@@ -73,6 +85,11 @@ function record ({ host, port, socketPath, database }, sql, params) {
   databases.add(`${socketPath ?? host}:${port}/${database}`)
   const reports = concerned()
   if (reports.length === 0) return
+  const writes = mayWrite(sql)
+  for (const report of reports) {
+    report.wrote ||= writes
+    if (database && !FOLLOWED) report.database = database
+  }
   if (FOLLOWED ? database !== FOLLOWED : databases.size > 1) return incomplete('databases')
   params ??= []
   if (typeof sql !== 'string' || !Array.isArray(params)) return incomplete()
@@ -81,6 +98,17 @@ function record ({ host, port, socketPath, database }, sql, params) {
     if (report.statements.size < MOST_STATEMENTS) report.statements.add(statement)
     else report.reason ??= 'size'
   }
+}
+
+/**
+ * Goes by the leading verb, and looks further only where a write can follow it.
+ * @param {unknown} sql
+ */
+function mayWrite (sql) {
+  if (typeof sql !== 'string') return true
+  const verb = READING_VERB.exec(sql)?.[1].toLowerCase()
+  if (!verb) return true
+  return (verb === 'with' || verb === 'explain' || sql.includes(';')) && WRITING_WORD.test(sql)
 }
 
 /**

@@ -51,9 +51,10 @@ class Application:
     name: str
     port: int
 
-    def get(self, path: str, key: str | None = KEY) -> Answer:
+    def get(self, path: str, key: str | None = KEY, id: str | None = None) -> Answer:
+        headers = {"Seawall-Report": key, "Seawall-Report-Id": id}
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
-            connection.request("GET", path, headers={"Seawall-Report": key} if key else {})
+            connection.request("GET", path, headers={k: v for k, v in headers.items() if v})
             response = connection.getresponse()
             header = response.headers["Seawall-Reads"]
             report = header and json.loads(zlib.decompress(base64.b64decode(header, validate=True)))

@@ -9,6 +9,7 @@ import pytest
 from servers import APPLICATIONS, KEY, Answer, Application, Servers
 
 ONE_OF_EACH = ["flask postgresql+psycopg2", "node pg-promise", "wordpress mysql"]
+ID = "0123456789abcdef"
 
 
 def only(*programs: str) -> pytest.MarkDecorator:
@@ -49,10 +50,53 @@ def test_only_the_right_key_gets_a_report(app: Application, key: str | None) -> 
     assert app.get("/items/7", key) == Answer(200, "item 7", None)
 
 
-def test_the_application_never_sees_the_key(app: Application) -> None:
-    echoed = app.get("/headers").body
+def test_the_application_never_sees_the_key_or_the_id(app: Application) -> None:
+    echoed = app.get("/headers", id=ID).body
     assert "127.0.0.1" in echoed
     assert KEY not in echoed
+    assert ID not in echoed
+    assert ID not in app.get("/headers", key=None, id=ID).body
+
+
+@pytest.mark.parametrize("path", ["/items/1", "/declared"])
+def test_a_report_echoes_an_id_of_letters_and_digits(app: Application, path: str) -> None:
+    for id in (ID, "Z" * 64):
+        assert app.get(path, id=id).report["id"] == id
+    for bad in (None, "Z" * 65, 'a"b', "é"):
+        assert "id" not in app.get(path, id=bad).report
+
+
+@pytest.mark.parametrize(
+    ("sql", "wrote"),
+    [
+        ("select name as deleted from items where id = 0 for update", False),
+        ("/* update */ -- a\n (SELECT 1)", False),
+        ("with a as (select 1 as updated) select * from a", False),
+        ("/* select */ UPDATE items set name = '' where id = 0", True),
+        ("with a as (delete from items where id = 0 returning id) select * from a", True),
+        ("call missing()", True),
+    ],
+)
+def test_an_incomplete_report_says_if_it_wrote(app: Application, sql: str, wrote: bool) -> None:
+    answer = app.get(f"/run/{sql.encode().hex()}")
+    assert (reason(answer), answer.report.get("wrote")) == ("other", wrote or None)
+
+
+@only("flask", "node pg-promise")
+def test_a_write_may_follow_a_read_in_one_text(app: Application) -> None:
+    assert app.get(f"/run/{b'select 1; delete from items where id = 0'.hex()}").report["wrote"]
+
+
+@only("django", "flask", "fastapi")
+def test_executemany_counts_as_a_write(app: Application) -> None:
+    answer = app.get("/many")
+    assert (reason(answer), answer.report["wrote"]) == ("other", True)
+
+
+def test_a_database_that_the_user_vouched_for_is_not_named(app: Application) -> None:
+    answer = app.get("/items/1")
+    assert ids(answer) == [1]
+    assert "database" not in answer.report
 
 
 @only("django", "flask", "fastapi", "node")
@@ -95,7 +139,8 @@ def test_the_frameworks_cache_is_an_unseen_input(app: Application) -> None:
 
 @only("django-wsgi")
 def test_copy_is_an_unseen_input(app: Application) -> None:
-    assert reason(app.get("/copy")) == "other"
+    answer = app.get("/copy")
+    assert (reason(answer), answer.report["wrote"]) == ("other", True)
 
 
 @only("django")
@@ -113,6 +158,25 @@ def test_a_session_that_outlives_its_request_is_a_cache(app: Application) -> Non
 def test_a_transaction_that_outlives_its_request_may_read_old_rows(app: Application) -> None:
     assert ids(app.get("/kept-transaction")) == [4]
     assert reason(app.get("/kept-transaction")) == "other"
+
+
+def check_left_open(app: Application, begin: str, end: str) -> None:
+    assert ids(app.get(f"/steps/{begin},read")) == [4]
+    assert reason(app.get("/steps/read")) == "other"
+    assert reason(app.get(f"/steps/read,{end}")) == "other"
+    assert ids(app.get("/steps/read")) == [4]
+
+
+@only("django", "node pg-callback", "node pg-promise", "node mysql-callback", "node mysql-execute")
+def test_a_transaction_that_another_request_left_open_may_read_old_rows(app: Application) -> None:
+    for _ in range(2):
+        check_left_open(app, "begin", "rollback")
+
+
+@only("django", "node mysql-callback", "node mysql-execute")
+def test_autocommit_that_another_request_left_off_may_read_old_rows(app: Application) -> None:
+    for _ in range(2):
+        check_left_open(app, "autocommit-off", "autocommit-on")
 
 
 @only("node pg-promise")
@@ -155,4 +219,11 @@ def test_a_short_key_turns_the_reporter_off(servers: Servers, name: str) -> None
 def test_a_higher_limit_and_an_unnamed_database(servers: Servers, name: str) -> None:
     with servers.application(name, SEAWALL_REPORT_LIMIT="20000") as app:
         assert ids(app.get("/large")) == [1]
+        assert app.get("/items/1").report["database"] == "shop"
         assert reason(app.get("/second")) == "databases"
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_vouching_for_one_database_does_not_cover_another(servers: Servers, name: str) -> None:
+    with servers.application(name, SEAWALL_REPORT_DATABASE="other") as app:
+        assert reason(app.get("/items/1")) == "databases"

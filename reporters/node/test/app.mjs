@@ -1,6 +1,7 @@
 // The application that reporters/tests asks, on the driver that DRIVER names.
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { promisify } from 'node:util'
 import DataLoader from 'dataloader'
 import express from 'express'
 import mysql from 'mysql2'
@@ -78,7 +79,27 @@ async function withClient (work) {
   return 'done'
 }
 
+/** @type {Record<string, string>} */
+const STEPS = {
+  begin: 'begin',
+  rollback: 'rollback',
+  'autocommit-off': 'set autocommit = 0',
+  'autocommit-on': 'set autocommit = 1',
+  read: 'select name from items where id = 4'
+}
+/** @type {Promise<Query> | undefined} Used by one request at a time, so it has one connection. */
+let stepPool
+
 express()
+  .get('/steps/:steps', async (req, res) => {
+    const query = await (stepPool ??= connect('shop'))
+    for (const step of req.params.steps.split(',')) await promisify(query)(STEPS[step], [])
+    res.send('item 1')
+  })
+  .get('/run/:sql', (req, res) => {
+    incomplete()
+    shop(Buffer.from(req.params.sql, 'hex').toString(), [], () => res.send('item 1'))
+  })
   .get('/items/:ids', (req, res) => names(req.params.ids.split(',').map(Number), found => res.send(found)))
   .get('/twenty', (_, res) => names(Array.from({ length: 20 }, (_, i) => i + 1), found => res.send(found)))
   .get('/headers', (req, res) => res.json([req.headers, req.headersDistinct, req.rawHeaders]))

@@ -1,6 +1,7 @@
 """SQLAlchemy under ASGI: `app = seawall_reporter.asgi.Reporter(app)`."""
 
 from collections.abc import Awaitable, Callable, MutableMapping
+from functools import partial
 from typing import Any
 
 from seawall_reporter import report
@@ -20,14 +21,15 @@ class Reporter:
     async def __call__(self, scope: Message, receive: object, send: Send) -> None:
         if not report.ENABLED or scope["type"] != "http":
             return await self.app(scope, receive, send)
-        with report.request(take_key(scope)) as reads:
+        with report.request(partial(take_header, scope)) as reads:
             return await self.app(scope, receive, _adding(reads, send) if reads.wanted else send)
 
 
-def take_key(scope: Message) -> bytes:
+def take_header(scope: Message, header: str) -> str:
     headers: list[tuple[bytes, bytes]] = list(scope["headers"])
-    scope["headers"] = [pair for pair in headers if pair[0].lower() != b"seawall-report"]
-    return b",".join(value for name, value in headers if name.lower() == b"seawall-report")
+    taken = header.encode()
+    scope["headers"] = [pair for pair in headers if pair[0].lower() != taken]
+    return b",".join(value for name, value in headers if name.lower() == taken).decode("latin-1")
 
 
 def _adding(reads: report.Report, send: Send) -> Send:

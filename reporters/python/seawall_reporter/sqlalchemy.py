@@ -18,7 +18,7 @@ def watch() -> None:
     # The dialect's events come last, after any listener that rewrites a statement.
     event.listen(Engine, "do_execute", _record)
     event.listen(Engine, "do_execute_no_params", lambda c, sql, x: _record(c, sql, None, x))
-    event.listen(Engine, "do_executemany", lambda *_: report.incomplete())
+    event.listen(Engine, "do_executemany", lambda *_: report.unrecorded_write())
     event.listen(Engine, "begin", _note_begin)
     event.listen(Session, "do_orm_execute", lambda state: _check_session(state.session))
 
@@ -47,6 +47,7 @@ def _record(_cursor: object, sql: str, params: object, context: Any) -> None:
     elif dialect.paramstyle in ("format", "pyformat"):
         report.record(database, sql, params, "$" if dialect.name == "postgresql" else "?")
     else:
+        report.record(database, sql, None, "native")  # This notes whether it writes.
         report.incomplete()
     # A transaction from before the request may read from an old snapshot.
     if _began_in.get(connection) is not report.current.get():

@@ -11,6 +11,20 @@ Style = Literal["$", "?", "native"]
 
 _PERCENT = re.compile(r"%(?:\(([^)]*)\))?(.?)", re.S)
 _QUOTING_ADAPTERS = {"Binary", "Inet", "Json", "Jsonb"}
+_READING_VERB = re.compile(
+    r"(?:[\s(]|--.*\n|/\*(?:[^*]|\*(?!/))*\*/)*"
+    r"(select|with|explain|show|describe|set|begin|start|commit|rollback|savepoint|release)\b",
+    re.I,
+)
+_WRITING_WORD = re.compile(r"\b(?:insert|update|delete|merge)\b", re.I)
+
+
+def may_write(sql: object) -> bool:
+    """Goes by the leading verb, and looks further only where a write can follow it."""
+    if not isinstance(sql, str) or not (verb := _READING_VERB.match(sql)):
+        return True
+    nests = verb[1].lower() in ("with", "explain") or ";" in sql
+    return nests and bool(_WRITING_WORD.search(sql))
 
 
 def describe(sql: object, params: Any, style: Style) -> tuple[str, list[object]]:

@@ -1,6 +1,7 @@
 """SQLAlchemy under WSGI: `app.wsgi_app = seawall_reporter.wsgi.Reporter(app.wsgi_app)`."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -18,8 +19,7 @@ class Reporter:
     def __call__(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         if not report.ENABLED:
             return self.app(environ, start)
-        key = environ.pop("HTTP_SEAWALL_REPORT", "").encode("latin-1", "replace")
-        with report.request(key) as reads:
+        with report.request(partial(report.take_from_environ, environ)) as reads:
             return (
                 _Fill(reads, start).run(self.app, environ)
                 if reads.wanted

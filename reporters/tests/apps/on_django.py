@@ -1,3 +1,7 @@
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 import pymysql
@@ -5,7 +9,7 @@ from django.conf import settings
 from django.core.asgi import get_asgi_application
 from django.core.cache import cache
 from django.core.wsgi import get_wsgi_application
-from django.db import DatabaseError, connections, models
+from django.db import DatabaseError, connections, models, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
 from django.urls import path
 from seawall_reporter import incomplete
@@ -41,6 +45,18 @@ def name(id: int, alias: str = "default", table: str = "items", unlike: str = ""
         return str(cursor.fetchone()[0])
 
 
+worker = ThreadPoolExecutor(1)
+"""Django doesn't close this thread's connection between requests."""
+block = transaction.atomic()
+STEPS: dict[str, Callable[[], object]] = {
+    "begin": block.__enter__,
+    "rollback": lambda: block.__exit__(Exception, Exception(), None),
+    "autocommit-off": lambda: transaction.set_autocommit(False),
+    "autocommit-on": lambda: connections["default"].close(),
+    "read": lambda: name(4),
+}
+
+
 def view(request: HttpRequest, case: str, ids: str = "") -> HttpResponseBase:
     match case:
         case "items":
@@ -63,6 +79,16 @@ def view(request: HttpRequest, case: str, ids: str = "") -> HttpResponseBase:
             name(1, unlike=NOISE)
         case "second":
             name(1, "other")
+        case "run":
+            incomplete()
+            with suppress(DatabaseError), connections["default"].cursor() as plain:
+                plain.execute(bytes.fromhex(ids).decode())
+        case "many":
+            with connections["default"].cursor() as plain:
+                plain.executemany("delete from items where id = %s", [[0], [0]])
+        case "steps":
+            for step in ids.split(","):
+                worker.submit(copy_context().run, STEPS[step]).result()
         case "declared":
             incomplete()
         case "cached":

@@ -1,5 +1,7 @@
 """The model, and the cases that Flask and FastAPI answer alike."""
 
+from contextlib import suppress
+
 from seawall_reporter import incomplete
 from sqlalchemy import Engine, text
 from sqlalchemy.exc import DBAPIError
@@ -42,6 +44,13 @@ def answer(shop: Engine, other: Engine, path: str) -> str:
             name(shop, 1, unlike=NOISE)
         case ["second"]:
             name(other, 1)
+        case ["run", sql]:
+            incomplete()
+            with suppress(DBAPIError), shop.connect() as connection:
+                connection.execute(text(bytes.fromhex(sql).decode()))
+        case ["many"]:
+            with shop.connect() as connection:
+                connection.execute(text("delete from items where id = :id"), [{"id": 0}] * 2)
         case ["declared"]:
             incomplete()
     return "item 1"

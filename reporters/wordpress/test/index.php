@@ -26,6 +26,10 @@ switch ($case) {
         exit($wpdb->get_var("select name from items where id = 1 and name <> '$noise'"));
     case 'second':
         exit((new wpdb(DB_USER, DB_PASSWORD, 'other', DB_HOST))->get_var('select name from items where id = 1'));
+    case 'run':
+        do_action('seawall_incomplete');
+        $wpdb->query(hex2bin($ids));
+        break;
     case 'declared':
         do_action('seawall_incomplete');
         break;
