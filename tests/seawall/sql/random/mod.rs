@@ -108,7 +108,8 @@ impl Trial {
             // Without the suffix of a partition or a child.
             let table = &write[write.find(&prefix).unwrap()..][..prefix.len() + 2];
             history.push(write.clone());
-            sync(&fleet).await;
+            // A write waits for the feed. On MySQL, a sync would repeat the purges of earlier writes.
+            fleet[0].post("/wait", "").await.status(204);
             for (index, Page { sql, report }) in pages.iter().enumerate() {
                 if !sql.contains(table) && !sql.contains(&format!("{prefix}v")) {
                     continue;
@@ -143,6 +144,7 @@ impl Trial {
             let rows = block_in_place(|| Handle::current().block_on(run));
             reported(seen, rows.map_or(Reply::status(500), Reply::ok), &page.report)
         });
+        self.origin.reply("POST /wait", Reply::status(204));
         // The repeat of each purge would come during later writes, and hide a purge that they lack.
         let toml = format!(
             "{}\nchanges.report_key = {REPORT_KEY:?}\nchanges.invalidate_again = '0s'
