@@ -12,6 +12,7 @@ const EVERYTHING: &str = r#"
     sets.NAME = { load = "/likes/{id}", flush = "/likes" }
     lists.NAME = {}
     sequences.NAME = {}
+    changes = { postgres = "postgres://seawall@%2Fnowhere/shop", tables."public.shops".tags = ["shops"] }
 
     [[routes]]
     path = "/shops/{id}"
