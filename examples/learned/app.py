@@ -14,7 +14,7 @@ PRODUCT = """
 
 database = create_engine(os.environ["DATABASE_URL"].replace(":", "ql+psycopg:", 1))
 app = Flask(__name__)
-app.wsgi_app = seawall_reporter.wsgi.Reporter(app.wsgi_app)  # type: ignore[method-assign]
+app.wsgi_app = seawall_reporter.wsgi.Reporter(app.wsgi_app)  # type: ignore[method-assign, assignment]
 
 
 @app.get("/products/<slug>")

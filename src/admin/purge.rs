@@ -96,7 +96,7 @@ pub(crate) async fn teach(proxy: &Proxy, name: &str, lesson: Lesson) -> Reply {
 }
 
 pub(crate) async fn sync(proxy: &Proxy) -> Reply {
-    let feed = proxy.feed.as_ref();
+    let feed = proxy.in_flight.feed.load_full();
     let feed =
         feed.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "this sidecar has no [changes]"))?;
     let synced = feed.await_outsider().await;

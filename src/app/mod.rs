@@ -118,6 +118,7 @@ impl Parts {
         self.foundation.in_flight.newest_routes.store(config.routes.clone());
         let feed = self.changes.configure(config.changes.as_ref());
         let learner = self.learning.configure(feed.as_ref());
+        self.foundation.in_flight.feed.store(feed);
         self.filters.configure(&config, &origin);
         self.foundation.layers.configure(&config, &origin);
         self.inspector.configure(&config.routes);
@@ -126,7 +127,6 @@ impl Parts {
             config,
             origin,
             foundation,
-            feed,
             learner,
             &self.filters,
             &self.request_metrics,

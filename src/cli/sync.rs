@@ -18,6 +18,7 @@ impl Sync {
         let answer: Value = self.admin.client()?.post("/v1/changes/sync", &()).await?;
         match answer["status"].as_str().filter(|_| !self.json) {
             Some("applied") => print("applied: every sidecar has what was committed"),
+            Some("published") => print("published: sidecars apply it within moments"),
             Some("unconfirmed") => print(
                 "unconfirmed: the feed is behind, so what depends on it is fetched from the origin",
             ),

@@ -81,7 +81,7 @@ impl Announced {
         has_room
     }
 
-    pub(crate) fn patterns(&self) -> impl Iterator<Item = RowPattern> {
+    pub(crate) fn patterns(&self) -> impl ExactSizeIterator<Item = RowPattern> {
         self.adopted.keys().copied()
     }
 

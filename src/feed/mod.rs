@@ -86,6 +86,7 @@ impl ChangeFeed {
         }
         *running = None;
         self.subscription.store(None);
+        current.inspect(|subscription| subscription.end());
         Status::clear(&self.metrics);
         let Some(feed) = feed else {
             self.fleet.suspend(&[]);

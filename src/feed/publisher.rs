@@ -157,6 +157,7 @@ impl<'a> Publisher<'a> {
     async fn answer(&self, mut probe: impl Probe) -> Ending {
         let Subscription { fleet, inbox, has_asks, .. } = self.subscription;
         let (mut reached, mut pulsed) = (self.reached.subscribe(), None::<Instant>);
+        let mut known_patterns = 0;
         loop {
             let asks = inbox.lock().take_asks();
             let rest = pulsed.and_then(|pulsed| PULSE_EVERY.checked_sub(pulsed.elapsed()));
@@ -164,6 +165,7 @@ impl<'a> Publisher<'a> {
                 let _ = timeout(rest, has_asks.notified()).await;
                 continue;
             }
+            self.check_for_successor(&mut known_patterns)?;
             let began = *pulsed.insert(Instant::now());
             let fence = probe.fence(asks.iter().any(|ask| ask.is_thorough)).await?;
             // It fails only without a sender, and `self` has that.
@@ -186,6 +188,26 @@ impl<'a> Publisher<'a> {
         }
     }
 
+    /// A follower that has been replaced may not know it yet, and mustn't answer:
+    ///
+    /// 1. The successor adopts a pattern, and a fill relies on it.
+    /// 2. This follower purges a write's row without the pattern, and answers first.
+    ///
+    /// The adoption is before that write's ask in the log, so it has been heard by now.
+    fn check_for_successor(&self, known_patterns: &mut usize) -> Result<(), End> {
+        let announced = self.subscription.announced();
+        if announced.era.number > self.era.number {
+            return Err(End::EraIsOver);
+        }
+        let count = announced.patterns().len();
+        let may_have_news =
+            announced.era == self.era && std::mem::replace(known_patterns, count) != count;
+        match may_have_news && !announced.patterns().all(|pattern| self.tables.has(pattern)) {
+            true => Err(End::TurnIsOver),
+            false => Ok(()),
+        }
+    }
+
     fn send(&self, change: Change) {
         if let Some(receipt) = self.subscription.fleet.send(change) {
             *self.receipt.lock() = Some(receipt);
@@ -199,8 +221,6 @@ impl<'a> Publisher<'a> {
             sleep(TICK).await;
             if self.turn.is_over() {
                 return Err(End::TurnIsOver);
-            } else if self.subscription.announced().era.number > self.era.number {
-                return Err(End::EraIsOver);
             }
             let is_retiring = self.follower.is_retiring.load(Relaxed);
             if !is_retiring && !self.adopt(&mut adopted) {

@@ -35,8 +35,6 @@ use crate::{
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 /// With no pulse for this long, the feed is behind.
 const LAPSE: Duration = Duration::from_secs(2);
-/// How long before its call an outside writer is taken to have begun its commit.
-const OUTSIDE_SPAN: Duration = Duration::from_secs(2);
 
 /// How a wait for the feed ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -44,6 +42,8 @@ const OUTSIDE_SPAN: Duration = Duration::from_secs(2);
 pub(crate) enum Synced {
     /// The fleet has applied all that was committed before it.
     Applied,
+    /// The same purges are in the log. Under eventual consistency, nobody waits for the readers.
+    Published,
     /// The feed is behind, so the fleet has made all that depends on it unconfirmed.
     Unconfirmed,
     /// The same, but only this sidecar knows until Redis answers again.
@@ -57,6 +57,8 @@ pub(crate) struct Subscription {
     pub(super) key: FeedKey,
     /// Each entry that the feed can purge has one of these.
     dependents: Vec<Tag>,
+    /// What stands in for the feed's purges and new ids when it doesn't answer.
+    doubts: Vec<Step>,
     pub(super) inbox: Mutex<Inbox>,
     pub(super) has_asks: Notify,
     announced: Mutex<Announced>,
@@ -72,26 +74,38 @@ struct Health {
     awaited_until: Instant,
     /// Whether the dependents are unconfirmed.
     is_behind: bool,
+    /// After a reload, only the next subscription may suspend entries.
+    is_replaced: bool,
 }
 
 impl Subscription {
     pub(super) fn new(feed: &Feed, fleet: Arc<Fleet>, metrics: &ChangeMetrics) -> Self {
         let mapped = Impact::everything(&Arc::new(Tables::mapped(&feed.tables))).change().steps;
-        let mapped = mapped.into_iter().filter_map(|step| match step {
-            Step::Purge(_, tag, _) => Some(tag),
-            _ => None,
-        });
+        let (mut dependents, mut doubts) = (vec![Tag::LEARNED], Vec::new());
+        for step in mapped {
+            match step {
+                Step::Purge(_, tag, _) => dependents.push(tag),
+                Step::Doubt(_) => doubts.push(step),
+                _ => {}
+            }
+        }
+        doubts.extend(dependents.iter().copied().map(Step::Unconfirm));
         let subscription = Self {
             feed: feed.clone(),
             fleet,
             client: Client::new(feed.server.clone()),
             key: feed.key(),
-            dependents: [Tag::LEARNED].into_iter().chain(mapped).collect(),
+            dependents,
+            doubts,
             inbox: Mutex::default(),
             has_asks: Notify::new(),
             announced: Mutex::default(),
             waiters: Mutex::default(),
-            health: Mutex::new(Health { awaited_until: Instant::now() + LAPSE, is_behind: false }),
+            health: Mutex::new(Health {
+                awaited_until: Instant::now() + LAPSE,
+                is_behind: false,
+                is_replaced: false,
+            }),
             is_up_to_date: metrics.up_to_date.with_label_values::<&str>(&[]),
             wait: metrics.wait.with_label_values::<&str>(&[]),
             timeouts: metrics.wait_timeouts.with_label_values::<&str>(&[]),
@@ -107,9 +121,9 @@ impl Subscription {
         }
     }
 
-    /// For a writer that didn't pass through a sidecar, and may have changed the schema.
+    /// For a writer that didn't pass through a sidecar, at any time, and may have changed the schema.
     pub(crate) async fn await_outsider(&self) -> Synced {
-        self.sync(OUTSIDE_SPAN, true).await
+        self.sync(Duration::MAX, true).await
     }
 
     /// Whether all that has been committed is applied, after a wait that changes nothing if it fails.
@@ -144,15 +158,14 @@ impl Subscription {
         let _timer = self.wait.start_timer();
         if Instant::now() < self.health.lock().awaited_until && !self.fleet.is_cut_off() {
             if self.ask(span, is_thorough).await {
-                return Synced::Applied;
+                return if self.fleet.is_strong() { Synced::Applied } else { Synced::Published };
             }
             self.timeouts.inc();
             let mut health = self.health.lock();
             health.awaited_until = Instant::now();
             self.set_behind(&mut health, true);
         }
-        let steps: Vec<_> = self.dependents.iter().copied().map(Step::Unconfirm).collect();
-        match self.fleet.publish(steps.into()).await {
+        match self.fleet.publish(self.doubts.clone().into()).await {
             Delivery::Queued => Synced::Queued,
             Delivery::Applied | Delivery::Published => Synced::Unconfirmed,
         }
@@ -163,7 +176,7 @@ impl Subscription {
         let (token, (answer, answered)) = (fastrand::u64(..), oneshot::channel());
         self.waiters.lock().insert(token, answer);
         scopeguard::defer! { self.waiters.lock().remove(&token); }
-        let span = span.as_millis() as u64;
+        let span = span.as_millis().try_into().unwrap_or(u64::MAX);
         self.fleet.announce(self.signals([Signal::Ask { token, span, is_thorough }]));
         timeout(PATIENCE, answered).await.is_ok()
     }
@@ -212,6 +225,12 @@ impl Subscription {
         }
     }
 
+    /// It hears nothing from now on, so fills that are under way mustn't rely on what it has heard.
+    pub(super) fn end(&self) {
+        self.health.lock().is_replaced = true;
+        self.announced().forget();
+    }
+
     fn note_pulse(&self, now: Instant) {
         let mut health = self.health.lock();
         health.awaited_until = now + LAPSE;
@@ -219,7 +238,7 @@ impl Subscription {
     }
 
     fn set_behind(&self, health: &mut Health, is_behind: bool) {
-        if std::mem::replace(&mut health.is_behind, is_behind) != is_behind {
+        if std::mem::replace(&mut health.is_behind, is_behind) != is_behind && !health.is_replaced {
             self.is_up_to_date.set((!is_behind).into());
             self.fleet.suspend(match is_behind {
                 false => &[],

@@ -41,7 +41,7 @@ impl Learned {
     fn new(relation: &Relation) -> Self {
         Self {
             id: relation.id,
-            key_types: relation.columns.iter().map(|column| column.key.clone()).collect(),
+            key_types: relation.columns.iter().map(|column| column.key).collect(),
             patterns: RwLock::new(vec![RowPattern::whole(relation.id)]),
         }
     }
@@ -77,6 +77,13 @@ impl Tables {
 
     pub(super) fn learned(&self, index: usize) -> Option<&Learned> {
         self.learned[index].as_ref()
+    }
+
+    pub(super) fn has(&self, pattern: RowPattern) -> bool {
+        self.learned
+            .iter()
+            .flatten()
+            .any(|it| it.id == pattern.table && it.patterns().contains(&pattern))
     }
 
     pub(super) fn adopt(&self, pattern: RowPattern) -> Adoption {

@@ -54,6 +54,8 @@ pub(super) enum Comparison {
     Same,
     /// In this field.
     Differs(String),
+    /// The origin's answer may no longer be stored, as when it sets a cookie. It has `headers` or `status`.
+    Unstorable(String),
     /// A write came in between.
     Raced,
     /// The origin gave nothing to compare with.
@@ -144,8 +146,9 @@ impl Audit {
         let fetcher = Keyed::audited_fetcher(route, &fill.head, fill.lookup.audience);
         let between_users = fetcher.is_some_and(|it| entry.packed.tags().all(|tag| tag != it));
         let lineup = || self.writes.since(entry.lifetime.since, fill.head.uri.path());
+        let has_other_content = matches!(comparison, Comparison::Differs(_));
         let field = match comparison {
-            Comparison::Differs(field) => field,
+            Comparison::Differs(field) | Comparison::Unstorable(field) => field,
             Comparison::Same => {
                 self.evidence.lock().agrees(entry, between_users, before.instant);
                 let lineup = lineup();
@@ -178,7 +181,7 @@ impl Audit {
         if fleet.validity(&before.fetched_at, tags, true) != Validity::Valid {
             return raced();
         }
-        learner.inspect(|learner| learner.distrust(entry));
+        learner.filter(|_| has_other_content).inspect(|learner| learner.distrust(entry));
         lineup.inspect(|lineup| self.suspects.lock().add(lineup, true));
         self.note(&route.label, masking::masked(fill.head.uri.path()), field, between_users);
     }

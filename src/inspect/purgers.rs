@@ -133,7 +133,7 @@ fn subject(proxy: &Proxy, purger: Purger) -> Option<String> {
     }
     let catalog = proxy.learner.as_ref().and_then(|learner| learner.catalog());
     let learned = catalog.iter().flat_map(|catalog| catalog.followed()).map(|table| &table.name);
-    let mapped = proxy.feed.iter().flat_map(|it| &it.feed.tables).map(|table| &table.name);
+    let mapped = proxy.config.changes.iter().flat_map(|feed| &feed.tables).map(|table| &table.name);
     let name = learned.chain(mapped).find(|name| Purger::table(name) == purger.without_detail());
     name.map(ToString::to_string)
 }

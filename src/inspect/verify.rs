@@ -1,6 +1,6 @@
 //! Fetches a sample of hits again, and repairs the entries that have gone wrong.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::audit::{Audit, Comparison};
 use crate::{
@@ -33,13 +33,16 @@ async fn check(fill: Fill, audit: Arc<Audit>, entry: Arc<Entry>) {
     let comparison = fetch_and_compare(&fill, &entry).await;
     match &comparison {
         Comparison::Same => audit.repairs.found_same(),
-        Comparison::Differs(field)
+        Comparison::Differs(field) | Comparison::Unstorable(field)
             if audit.repairs.found_different(&fill.endpoint.route.label, field) =>
         {
             let tag = fill.lookup.key.tag(storing::is_not_found(entry.status));
             let scope = fill.endpoint.route.scope();
             let repair = Change::default().purge_within(Strength::Hard, tag, scope);
             fleet.announce(repair.by(PurgerKind::Check));
+        }
+        Comparison::Raced | Comparison::Failed if !entry.is_past_probation.load(Relaxed) => {
+            fill.proxy.learner.iter().for_each(|learner| learner.probation.refund(&entry));
         }
         _ => {}
     }
@@ -60,7 +63,7 @@ async fn fetch_and_compare(fill: &Fill, entry: &Arc<Entry>) -> Comparison {
             if !matches!(reason, Reason::Buffers | Reason::CallerChanged) =>
         {
             let is_same = response.lock().as_ref().is_some_and(|it| it.status() == entry.status);
-            Comparison::Differs(if is_same { "headers" } else { "status" }.into())
+            Comparison::Unstorable(if is_same { "headers" } else { "status" }.into())
         }
         _ => Comparison::Failed,
     }

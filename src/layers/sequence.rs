@@ -115,7 +115,7 @@ impl Sequence {
         }
         let segment = self.reserve(&mut latest, size, deadline).await?;
         // What was held is lower than these ids, so it can't be given after them.
-        *self.held.lock() = Held(VecDeque::from([segment.start + count..segment.end]));
+        *self.held.lock() = Held(std::iter::once(segment.start + count..segment.end).collect());
         Ok(segment.start)
     }
 

@@ -7,20 +7,23 @@ use std::{
 
 use arc_swap::ArcSwapOption;
 use futures_util::future::join_all;
-use http::Uri;
+use http::{StatusCode, Uri};
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{
     findings::Findings,
     lookups::LookUps,
     probation::Probation,
-    report::Report,
+    report::{Report, Statement},
     sql::{Analyzer, Reads, Refusal},
     tags::Tags,
 };
 use crate::{
     feed::{Subscription, catalog::Catalog},
-    message::{Reason, report::EncodedReports},
+    message::{
+        Reason,
+        report::{EncodedReports, spelt_id},
+    },
     policy::{
         PurgerKind, Route, Strength, Tag,
         invalidation::{row_pattern, signal::Signal},
@@ -33,6 +36,10 @@ use crate::{
 const MAX_REPORTS: usize = 4;
 /// How long an answer is held for the catalog, and then for all of its look-ups.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// Of the tables and key values in all of an answer's statements.
+const MAX_SIZE: usize = 50_000;
+/// For analysing them. Analyses are cached, so an answer that runs out of it may do better next time.
+const MAX_ANALYSIS: Duration = Duration::from_millis(500);
 /// The least time between two readings of the catalog.
 const CATALOG_REST: Duration = Duration::from_millis(500);
 
@@ -75,16 +82,17 @@ impl Learner {
     }
 
     /// Call it after the fetch, so that a change of the catalog from before the fetch is known.
-    pub(crate) async fn bind(self: &Arc<Self>, reports: Option<&EncodedReports>) -> Bound {
+    pub(crate) async fn bind(self: &Arc<Self>, reports: Option<&EncodedReports>, id: u64) -> Bound {
         let mut bound =
             Bound { has_written: false, began: Instant::now(), statements: Ok(Vec::new()) };
-        bound.statements = self.try_bind(reports, &mut bound.has_written).await;
+        bound.statements = self.try_bind(reports, id, &mut bound.has_written).await;
         bound
     }
 
     async fn try_bind(
         self: &Arc<Self>,
         reports: Option<&EncodedReports>,
+        id: u64,
         has_written: &mut bool,
     ) -> Result<Vec<Reads>, Fault> {
         let EncodedReports(reports) = reports.ok_or(Fault::Plain(Reason::NoReport))?;
@@ -94,14 +102,34 @@ impl Learner {
         let reports: Result<Vec<_>, _> =
             reports.iter().map(|report| Report::decode(report.as_bytes())).collect();
         let reports = reports.map_err(|bad| Fault::Report(Reason::BadReport, bad.to_string()))?;
+        *has_written = reports.iter().any(|report| report.wrote);
+        if reports.iter().flat_map(|report| &report.id).any(|own| *own != spelt_id(id)) {
+            let message = "a report is of another request; turn off the cache behind Seawall";
+            return Err(Fault::Report(Reason::BadReport, message.into()));
+        }
         let analyzer = self.analyzer().await.ok_or(Fault::Plain(Reason::FeedDown))?;
-        let statements = reports.iter().flat_map(|report| &report.statements);
-        let bound: Vec<_> = statements
-            .map(|it| analyzer.bind(&it.sql, it.params.as_deref().unwrap_or_default()))
-            .collect();
-        *has_written = bound.iter().any(|it| matches!(it, Err(Refusal::Writes)));
+        let (mut bound, mut size, began) = (Vec::new(), 0, Instant::now());
+        for Statement { sql, params } in reports.iter().flat_map(|report| &report.statements) {
+            let reads = analyzer.bind(sql, params.as_deref().unwrap_or_default());
+            *has_written |= matches!(reads, Err(Refusal::Writes));
+            size += reads.as_ref().map_or(0, Reads::size);
+            if size > MAX_SIZE || began.elapsed() > MAX_ANALYSIS {
+                let message = "a report's statements are too much to analyse; give the route rules";
+                return Err(Fault::Report(Reason::BadReport, message.into()));
+            }
+            bound.push(reads);
+        }
         if let Some(incomplete) = reports.iter().find(|report| !report.complete) {
             return Err(Fault::Report(Reason::IncompleteReport, incomplete.gap().into()));
+        }
+        let followed = &analyzer.catalog().definitions.database;
+        let mut databases = reports.iter().flat_map(|report| &report.database);
+        if databases.any(|database| !database.eq_ignore_ascii_case(followed)) {
+            let message = format!(
+                "the application uses another database than {followed}; if that is only a pooler's \
+                 name for it, set SEAWALL_REPORT_DATABASE there"
+            );
+            return Err(Fault::Report(Reason::IncompleteReport, message));
         }
         bound.into_iter().collect::<Result<_, _>>().map_err(Fault::Statement)
     }
@@ -112,9 +140,10 @@ impl Learner {
         bound: Bound,
         route: &Route,
         url: &Uri,
+        status: StatusCode,
         sent: Instant,
     ) -> Result<Vec<Tag>, Reason> {
-        let tags = async { self.try_tags(bound.statements?, route, sent).await }.await;
+        let tags = async { self.try_tags(bound.statements?, route, status, sent).await }.await;
         let seconds = self.metrics.seconds.with_label_values::<&str>(&[]);
         seconds.observe(bound.began.elapsed().as_secs_f64());
         tags.inspect(|_| self.findings.clear_answer(url)).map_err(|fault| {
@@ -135,6 +164,7 @@ impl Learner {
         &self,
         mut statements: Vec<Reads>,
         route: &Route,
+        status: StatusCode,
         sent: Instant,
     ) -> Result<Vec<Tag>, Fault> {
         let lookups = statements.iter_mut().map(|reads| self.lookups.resolve(reads, &self.feed));
@@ -155,7 +185,7 @@ impl Learner {
         if tags.is_empty() {
             return Err(Fault::Plain(Reason::NoTable));
         }
-        let set = tags.set(&route.label);
+        let set = tags.set(&route.label, status);
         if self.feed.announced().is_distrusted(set) {
             self.probation.restart(set);
             return Err(Fault::Plain(Reason::Unexplained));

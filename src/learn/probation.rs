@@ -38,6 +38,14 @@ impl Probation {
         has_started
     }
 
+    /// For a check that compared nothing, which doesn't count.
+    pub(crate) fn refund(&self, entry: &Entry) {
+        let (set, mut sets) = (row_pattern::set_among(entry.packed.tags()), self.0.lock());
+        if let Some(checks) = set.and_then(|set| sets.get_mut(&set)) {
+            *checks = checks.saturating_sub(1);
+        }
+    }
+
     pub(super) fn restart(&self, set: Tag) {
         self.0.lock().remove(&set);
     }

@@ -20,6 +20,15 @@ pub struct Report {
     reason: Option<String>,
     #[serde(default)]
     pub statements: Vec<Statement>,
+    /// The request's Seawall-Report-Id.
+    #[serde(default)]
+    pub id: Option<String>,
+    /// The name of the database that the statements went to.
+    #[serde(default)]
+    pub database: Option<String>,
+    /// In an incomplete report: a statement that was left out may have written.
+    #[serde(default)]
+    pub wrote: bool,
 }
 
 #[derive(Debug, Deserialize, PartialEq)]

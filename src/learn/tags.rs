@@ -5,6 +5,8 @@ use std::{
     time::Instant,
 };
 
+use http::StatusCode;
+
 use crate::{
     feed::{Subscription, lookup::Dependency},
     policy::{
@@ -31,9 +33,10 @@ impl Tags {
         self.0.is_empty()
     }
 
-    /// Names this set of patterns on a route, whatever the values.
-    pub(super) fn set(&self, route: &str) -> Tag {
-        row_pattern::set_tag(route, self.0.keys().copied())
+    /// Names this set of patterns on a route, whatever the values. An error page that has the
+    /// time in it mustn't discredit the pages that the same statements find.
+    pub(super) fn set(&self, route: &str, status: StatusCode) -> Tag {
+        row_pattern::set_tag(&format!("{status} {route}"), self.0.keys().copied())
     }
 
     /// For something that was read after `sent`. A pattern that the follower hadn't announced by

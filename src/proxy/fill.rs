@@ -34,6 +34,7 @@ use crate::{
         coding::{self, Encoded},
         compress::decompress,
         conditions, headers,
+        report::ReportRequest,
     },
     origin::{Guarded, OriginError, Priority, Repeatable, Unframed},
     policy::{
@@ -77,6 +78,7 @@ pub(crate) struct Fill {
     pub(super) waits_briefly: bool,
     /// Present if the answer's tags are to be learned.
     pub learner: Option<Arc<Learner>>,
+    report_id: u64,
     body: Bytes,
     values: Values<'static>,
     priority: Priority,
@@ -160,6 +162,7 @@ impl Fill {
             stale,
             fate: Cause::Cold.into(),
             waits_briefly: false,
+            report_id: fastrand::u64(..),
             learner: read.proxy.learner.clone().filter(|_| read.matched.route().learn),
             body: read.body.clone(),
             values: read.matched.values.to_static(),
@@ -407,7 +410,7 @@ impl Fill {
 
     pub(crate) fn ask_for_report(&self, head: &mut Parts) {
         if let Some(key) = self.learner.as_ref().and(self.proxy.config.report_key.clone()) {
-            head.extensions.insert(key);
+            head.extensions.insert(ReportRequest { key, id: self.report_id });
         }
     }
 
@@ -532,12 +535,14 @@ impl Fill {
         sent: Instant,
         is_storable: bool,
     ) -> Result<Vec<Tag>, Reason> {
-        let bound = learner.bind(head.extensions.get()).await;
+        let bound = learner.bind(head.extensions.get(), self.report_id).await;
         if bound.has_written {
             self.proxy.await_feed(sent).await;
         }
         match is_storable {
-            true => learner.tags(bound, &self.endpoint.route, &self.head.uri, sent).await,
+            true => {
+                learner.tags(bound, &self.endpoint.route, &self.head.uri, head.status, sent).await
+            }
             false => Ok(Vec::new()),
         }
     }

@@ -41,7 +41,6 @@ use http::{StatusCode, request::Parts};
 use self::miss::Next;
 use crate::{
     config::Config,
-    feed::Subscription,
     guard::{Filters, Guards, RateLimiter, auth::Auth},
     layers::Layers,
     learn::Learner,
@@ -73,7 +72,6 @@ pub struct Proxy {
     pub(crate) origin: Arc<Origin>,
     pub store: Arc<Store>,
     pub(crate) in_flight: Arc<InFlight>,
-    pub(crate) feed: Option<Arc<Subscription>>,
     pub(crate) learner: Option<Arc<Learner>>,
     layers: Arc<Layers>,
     observer: Arc<dyn Observer>,
@@ -90,7 +88,6 @@ impl Proxy {
         config: Config,
         origin: Arc<Origin>,
         Foundation { store, in_flight, layers, limiter, observer }: Foundation,
-        feed: Option<Arc<Subscription>>,
         learner: Option<Arc<Learner>>,
         filters: &Filters,
         metrics: &RequestMetrics,
@@ -111,7 +108,6 @@ impl Proxy {
             origin,
             store,
             in_flight,
-            feed,
             learner,
             layers,
             observer,
@@ -176,7 +172,7 @@ impl Proxy {
 
     /// Returns when the fleet has applied what a request that was sent at `began` has committed.
     async fn await_feed(&self, began: Instant) {
-        if let Some(feed) = &self.feed {
+        if let Some(feed) = self.in_flight.feed.load_full() {
             Box::pin(feed.await_write(began)).await;
         }
     }

@@ -186,8 +186,14 @@ fn endpoint(given: &Parameters) -> Result<Endpoint, &'static str> {
 fn from_url(url: &str) -> Parameters {
     // The last '@' ends the login, so that a generated password needs no escaping. But the value of
     // a parameter may have one too.
-    let keys = LOGIN_KEYS.iter().chain(&TLS_KEYS);
-    let query = keys.filter_map(|key| url.find(&format!("?{key}="))).min().unwrap_or(url.len());
+    let starts_query = |at: &usize| {
+        let key = url[at + 1..].split_once('=').map_or("", |(key, _)| key);
+        let is_word = !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_');
+        (is_word && url[..*at].contains('/'))
+            || LOGIN_KEYS.contains(&key)
+            || TLS_KEYS.contains(&key)
+    };
+    let query = url.match_indices('?').map(|(at, _)| at).find(starts_query).unwrap_or(url.len());
     let (login, rest) =
         url[..query].rfind('@').map_or(("", url), |at| (&url[..at], &url[at + 1..]));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
@@ -260,6 +266,13 @@ mod tests {
                 "app",
                 "pw",
             ),
+            (
+                "jdbc:postgresql://db/shop?other=x&user=app&password=p@w",
+                "db:5432/shop",
+                "app",
+                "p@w",
+            ),
+            ("postgres://app:pw@db/shop?application_name=web@a", "db:5432/shop", "app", "pw"),
             ("postgres://app:pw@%2Ftmp:5433/shop", "/tmp/.s.PGSQL.5433/shop", "app", "pw"),
             (
                 r"hostaddr=10.0.0.1 port = 5 user=app dbname=shop password='it\'s a://b'",

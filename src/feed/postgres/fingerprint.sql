@@ -5,7 +5,7 @@ WITH relations AS (
     SELECT oid, concat_ws(' ', relname, relnamespace, relkind, relpersistence, relreplident,
         relrowsecurity, relforcerowsecurity, relowner, relacl) AS line
     FROM pg_class
-    WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'
+    WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f', 'c') AND relpersistence <> 't'
 ), schemas AS (
     SELECT oid, xmin FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_'
 ), parts (oid, line) AS (

@@ -40,17 +40,22 @@ impl Probe {
     ) -> Result<Self, Error> {
         Ok(Self { fence: in_time(connection.prepare(FENCE)).await?, connection, server, received })
     }
-}
 
-impl source::Probe for Probe {
-    async fn fence(&mut self, is_thorough: bool) -> Result<Position, Failure> {
-        let (known, prefix) = match is_thorough {
-            true => (0, SCHEMA_MARKER),
-            false => (self.received.load(Relaxed), MARKER),
-        };
+    async fn mark(&self, known: u64, prefix: &str) -> Result<Position, Failure> {
         let row = in_time(self.connection.query_one(&self.fence, &[&PgLsn::from(known), &prefix]))
             .await?;
         let offset = row.try_get::<_, PgLsn>(0).map_err(Error::from)?.into();
         Ok(Position { server: self.server.clone(), offset, ..Position::default() })
+    }
+}
+
+impl source::Probe for Probe {
+    async fn fence(&mut self, is_thorough: bool) -> Result<Position, Failure> {
+        if !is_thorough {
+            return self.mark(self.received.load(Relaxed), MARKER).await;
+        }
+        // A marker's position comes before its commit, so only a second one is past the first's look.
+        self.mark(0, SCHEMA_MARKER).await?;
+        self.mark(0, MARKER).await
     }
 }

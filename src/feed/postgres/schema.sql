@@ -1,6 +1,13 @@
 -- All that `Schema` holds, as one JSON document. It reads only catalog tables: the views and
 -- functions for publications lock each table, and so would wait for a migration. `to_jsonb` reads
 -- columns that only some versions have.
+WITH user_types AS MATERIALIZED (
+    SELECT sum(hashtext(version::text)) AS hash FROM (
+        SELECT xmin FROM pg_enum
+        UNION ALL SELECT a.xmin FROM pg_attribute a JOIN pg_class c ON c.oid = attrelid
+            WHERE c.oid >= 16384 AND relkind = 'c' AND relpersistence <> 't'
+    ) parts (version)
+)
 SELECT json_build_object(
     'role', quote_ident(current_user),
     'relations', ARRAY(
@@ -37,8 +44,9 @@ SELECT json_build_object(
             'version', concat_ws(' ', c.xmin, n.nspname,
                 (SELECT sum(hashtext(xmin::text)) FROM pg_attribute WHERE attrelid = c.oid),
                 (SELECT sum(hashtext(xmin::text)) FROM pg_policy WHERE polrelid = c.oid),
-                (SELECT sum(hashtext(e.xmin::text))
-                 FROM pg_attribute JOIN pg_enum e ON enumtypid = atttypid WHERE attrelid = c.oid)))
+                -- Types nest, so a table with any type of a user's depends on all of them.
+                (SELECT hash FROM user_types
+                 WHERE EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND atttypid >= 16384))))
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'
             AND n.nspname <> 'information_schema'

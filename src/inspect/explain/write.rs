@@ -43,7 +43,7 @@ pub(super) fn purges(proxy: &Proxy, request: &Inbound) -> Vec<String> {
             lines.push(format!("not-found entries of the filter {name}, which learns the new id"));
         }
     }
-    if proxy.feed.is_some() {
+    if proxy.config.changes.is_some() {
         lines.push("through the feed, what depends on the rows that it changes".into());
     }
     lines

@@ -104,6 +104,11 @@ impl Reads {
         }
     }
 
+    /// How many occurrences and combinations of key values it has, before any look-up.
+    pub fn size(&self) -> usize {
+        self.occurrences.iter().map(|bound| combinations(&bound.keys)).sum()
+    }
+
     pub fn finish(self) -> Dependencies {
         let mut list: Vec<_> = self.occurrences.iter().map(Bound::dependency).collect();
         list.sort_unstable();

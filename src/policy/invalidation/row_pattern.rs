@@ -81,10 +81,10 @@ impl RowPattern {
     }
 }
 
-/// On the entries of a route that have just these patterns, which must be sorted.
-pub(crate) fn set_tag(route: &str, patterns: impl Iterator<Item = RowPattern>) -> Tag {
+/// On the entries of one kind that have just these patterns, which must be sorted.
+pub(crate) fn set_tag(kind: &str, patterns: impl Iterator<Item = RowPattern>) -> Tag {
     let mut digest = Digest::new(b'S');
-    let all = patterns.fold(digest.field(route), |digest, pattern| digest.number(pattern.tag().0));
+    let all = patterns.fold(digest.field(kind), |digest, pattern| digest.number(pattern.tag().0));
     Tag(all.narrow() | MARK)
 }
 

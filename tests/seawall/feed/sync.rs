@@ -177,3 +177,44 @@ async fn a_database_that_is_down_fails_no_write_and_a_sidecar_without_one_refuse
     fleet[0].get("/users/1").await;
     fleet[0].get("/users/1").await.outcome(L1Hit);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_spans_a_reload_waits_for_the_new_feed() {
+    let database = Database::start(Kind::Mysql, &[]).await;
+    let application = visits(&database).await;
+    let toml = toml(Kind::Mysql, &database.url());
+    let fleet = Fleet::plan(&toml).origin(&application.origin).start(1).await;
+    up_to_date(&fleet).await;
+    let gate = fleet.origin.hold("POST /later");
+    let write = fleet[0].post("/later", "").spawn();
+    gate.reached().await;
+    fleet[0].reload(&merge(&[&toml, "changes.invalidate_again = '400ms'"])).await.unwrap();
+    up_to_date(&fleet).await;
+    gate.reply(Reply::ok(""));
+    write.await.status(200);
+    assert_eq!(fleet.metric(TIMEOUTS).await, 0.0);
+    eventually("it is cached", async || fleet[0].get("/users/1").await.served() == L1Hit).await;
+}
+
+#[tokio::test]
+async fn a_sync_that_the_feed_does_not_answer_opens_the_filters_that_it_teaches() {
+    let (nowhere, origin) = (Port::reserve(), Origin::start().await);
+    origin.reply("/ids", "[1]");
+    let toml = format!(
+        r#"
+        {}
+        changes.tables."app.users" = {{ creates = "users", id = "{{id}}" }}
+        filters.users = {{ source = "/ids", probe = "1/h" }}
+        routes = [{{ path = "/users/{{id}}", exists = {{ filter = "users", id = "{{id}}" }} }}]
+        "#,
+        changes(Kind::Mysql, &Kind::Mysql.url_at(nowhere.addr()))
+    );
+    let fleet = Fleet::plan(&toml).origin(&origin).no_redis().start(1).await;
+    origin.reply("/users/*", Reply::status(404));
+    eventually("the filter refuses", async || fleet[0].get("/users/2").await.served() == Refused)
+        .await;
+    origin.reply("/ids", "[1, 2]");
+    origin.reply("/users/2", "new");
+    fleet[0].admin.post("/v1/changes/sync", "").await.status(200);
+    fleet[0].get("/users/2").await.body("new");
+}

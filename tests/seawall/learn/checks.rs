@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::blog::Blog;
+use super::blog::{Blog, TITLE};
 use crate::support::{
     application::{report, reported},
     database::Kind,
@@ -62,4 +62,25 @@ async fn a_check_that_races_a_change_is_no_fault() {
     tokio::time::sleep(millis(2500)).await;
     blog.fleet[0].get("/posts/a").await;
     blog.fleet[0].get("/posts/a").await.outcome(L1Hit);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn neither_a_changing_error_page_nor_a_new_cookie_discredits_other_answers() {
+    let blog = Blog::with(Kind::Mysql, "defaults.verify = '100%'", |plan| plan).await;
+    let (sidecar, sql) = (&blog.fleet[0], report(&[&TITLE.replace("{}", "a")]));
+    blog.learn(&["/posts/a", "/posts/b"]).await;
+    blog.fleet.origin.reply("/posts/b", Reply::ok("second").header("set-cookie", "session=new"));
+    blog.fleet.origin.on("/posts/none", move |seen| {
+        reported(seen, Reply::status(404).body(seen.serial.to_string()), &sql)
+    });
+    eventually("both differences are found", async || {
+        all([sidecar.get("/posts/b"), sidecar.get("/posts/none")]).await;
+        // The other sidecar's check of its first hit may be the one that sees the cookie.
+        let found = all(blog.fleet.sidecars.iter().map(|it| it.admin.get("/v1/shadow"))).await;
+        let found = String::from_iter(found.iter().map(Answer::text));
+        found.contains("/posts/b") && found.contains("/posts/none")
+    })
+    .await;
+    sidecar.get("/posts/none").await.reason(Reason::Unexplained);
+    sidecar.get("/posts/a").await.outcome(L1Hit);
 }

@@ -1,7 +1,7 @@
 //! A change purges the answers that it can have changed, by keys, columns and joins, and no others.
 
 use super::blog::{Blog, PAGES};
-use crate::support::database::Kind;
+use crate::support::{database::Kind, *};
 
 async fn a_change_purges_what_depends_on_it(kind: Kind) {
     let blog = Blog::start(kind).await;
@@ -44,4 +44,24 @@ async fn on_mysql_a_change_purges_what_depends_on_it() {
 #[tokio::test(flavor = "multi_thread")]
 async fn on_postgres_a_change_purges_what_depends_on_it() {
     a_change_purges_what_depends_on_it(Kind::Postgres).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_to_a_type_purges_the_tables_that_hold_it() {
+    let blog = Blog::start(Kind::Postgres).await;
+    blog.change(
+        "CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE note AS (moods mood[]);
+        ALTER TABLE posts ADD note note DEFAULT ROW('{sad}')",
+    )
+    .await;
+    blog.application.serve("/note", "SELECT note::text FROM posts WHERE id = 1");
+    for (change, expected) in [
+        ("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'", "({glad})"),
+        ("ALTER TYPE note ADD ATTRIBUTE more text", "({glad},)"),
+    ] {
+        eventually("it is cached", async || blog.fleet[1].get("/note").await.served() == L1Hit)
+            .await;
+        blog.change(change).await;
+        blog.fleet[1].get("/note").await.body(expected);
+    }
 }

@@ -16,9 +16,20 @@ async fn what_is_not_known_is_not_stored() {
     blog.learn(&["/count"]).await;
     let (origin, sidecar) = (&blog.fleet.origin, &blog.fleet[0]);
     let incomplete = json!({ "v": 1, "complete": false, "reason": "cache", "statements": [] });
+    let with = |field: &str, value: &str| {
+        let mut report = report(&[READ]);
+        report[field] = value.into();
+        report
+    };
+    let ids = Vec::from_iter((0..200).map(|id| id.to_string())).join(",");
+    let many_keys = format!("SELECT title FROM posts WHERE id IN ({ids})");
     let cases = [
         (incomplete, Some(Reason::IncompleteReport)),
         (json!({ "v": 2 }), Some(Reason::BadReport)),
+        (with("id", "0123456789abcdef"), Some(Reason::BadReport)),
+        (with("database", "staging"), Some(Reason::IncompleteReport)),
+        (with("database", "postgres"), None),
+        (report(&[many_keys.as_str(); 300]), Some(Reason::BadReport)),
         (report(&[]), Some(Reason::NoTable)),
         (report(&["BEGIN", "SELECT now()", "COMMIT"]), Some(Reason::NoTable)),
         (report(&[READ, "DELETE FROM likes"]), Some(Reason::Statement)),

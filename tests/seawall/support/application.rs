@@ -87,6 +87,8 @@ pub fn reported(seen: &Seen, reply: Reply, report: &Value) -> Reply {
     if seen.header("seawall-report") != Some(REPORT_KEY) {
         return reply;
     }
+    let mut report = report.clone();
+    report["id"] = report.get("id").cloned().unwrap_or(seen.header("seawall-report-id").into());
     let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(report.to_string().as_bytes()).unwrap();
     reply.header("seawall-reads", STANDARD.encode(encoder.finish().unwrap()))
