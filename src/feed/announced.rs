@@ -14,7 +14,7 @@ use crate::policy::{
 };
 
 /// A pattern that the follower doesn't adopt is asked for again after this long.
-const WANT_AGAIN: Duration = Duration::from_secs(5);
+const WANT_AGAIN: Duration = Duration::from_secs(1);
 const MAX_WANTED: usize = 4096;
 const DISTRUSTED_FOR: Duration = Duration::from_secs(600);
 const MAX_DISTRUSTED: usize = 10_000;

@@ -197,7 +197,7 @@ impl<'a> Publisher<'a> {
     fn check_for_successor(&self, known_patterns: &mut usize) -> Result<(), End> {
         let announced = self.subscription.announced();
         if announced.era.number > self.era.number {
-            return Err(End::EraIsOver);
+            return Err(End::TurnIsOver);
         }
         let count = announced.patterns().len();
         let may_have_news =

@@ -54,6 +54,8 @@ pub(crate) struct Reader {
     transaction: Transaction,
     /// The last event was InnoDB's commit.
     has_committed: bool,
+    /// The last event was DDL, whose lock keeps readers waiting until it is visible.
+    has_defined: bool,
 }
 
 impl Source for Reader {
@@ -95,6 +97,7 @@ impl Source for Reader {
             updates: issues.iter().map(warning).collect(),
             transaction: Transaction::new(tables),
             has_committed: false,
+            has_defined: false,
         };
         Ok(Opened { reader, probe, start })
     }
@@ -130,8 +133,9 @@ impl Source for Reader {
             }
             let (impact, position) = (self.transaction.take_impact(), self.position.clone());
             let can_tell = mem::take(&mut self.has_committed) && self.is_mariadb;
-            let is_visible =
-                impact.is_empty() || (can_tell && self.probe.until_visible(&position).await?);
+            let is_visible = mem::take(&mut self.has_defined)
+                || impact.is_empty()
+                || (can_tell && self.probe.until_visible(&position).await?);
             self.updates.push_back(Update::Commit { impact, position, age, is_visible });
         }
     }
@@ -246,6 +250,7 @@ impl Reader {
             // In a followed database, a table named like a tool's may be the application's.
             Kind::Housekeeping(database) if !tracker.schema.has_database(&database) => {}
             Kind::Definition => {
+                self.has_defined = !transaction.is_open;
                 for watched in
                     tracker.schema.watched.iter().filter(|it| statement.mentions(&it.name))
                 {

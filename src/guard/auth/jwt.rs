@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use jsonwebtoken::{Algorithm, Validation, dangerous::insecure_decode_claims, errors::ErrorKind};
+use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
 use moka::sync::Cache;
 use serde_json::Value;
 
@@ -75,7 +75,7 @@ impl JwtCheck {
     pub(super) fn new(settings: JwtSettings, locators: Locators, clock: Clock) -> Self {
         let JwtSettings { keys, issuer, audience, place, reload } = settings;
         let keys = Keys::start(keys, reload, clock.clone());
-        let verified = verdicts(|it: &Verified| Some(&it.user));
+        let verified = verdicts(|it: &Verified| it.user.size());
         Self { place, issuer, audience, locators, keys, clock, verified }
     }
 
@@ -97,11 +97,18 @@ impl JwtCheck {
         }
     }
 
-    /// Whom a write's token names, unverified: the origin may accept a token that isn't accepted
-    /// here, such as one that has just expired. A forged name can only cause misses.
+    /// Whom a write's token names, if its signature is good. Its times and audience aren't checked,
+    /// since the origin may accept a token that has just expired, or one for another client.
     pub(super) fn writer(&self, request: &Keyed) -> Option<User> {
-        let claims = insecure_decode_claims(self.token(request).ok()?).ok()?;
-        self.locators.read(&HeaderMap::new(), &claims).map(Arc::new)
+        let (token, keys) = (self.token(request).ok()?, self.keys.current()?);
+        let header = jsonwebtoken::decode_header(token).ok()?;
+        let mut validation = Validation::new(header.alg);
+        (validation.validate_exp, validation.validate_aud) = (false, false);
+        validation.required_spec_claims.clear();
+        let decode =
+            |key: &VerifyingKey| jsonwebtoken::decode::<Value>(token, &key.key, &validation).ok();
+        let decoded = keys.candidates(header.kid.as_deref(), header.alg).find_map(decode)?;
+        self.locators.read(&HeaderMap::new(), &decoded.claims).map(Arc::new)
     }
 
     pub(crate) async fn judge(&self, request: &Keyed<'_>) -> Result<User, Refusal> {

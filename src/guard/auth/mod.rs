@@ -132,13 +132,9 @@ impl Auth {
     }
 }
 
-/// A cache of verdicts, bounded in number and in bytes. `user` finds a verdict's identity.
-fn verdicts<V: Clone + Send + Sync + 'static>(
-    user: fn(&V) -> Option<&User>,
-) -> Cache<Key, V, Prehashed> {
-    let weight = move |_: &Key, verdict: &V| {
-        1 + user(verdict).map_or(0, |user| user.size() / BYTES_PER_VERDICT) as u32
-    };
+/// A cache of verdicts, bounded in number and in bytes. `size` gives the bytes that a verdict holds.
+fn verdicts<V: Clone + Send + Sync + 'static>(size: fn(&V) -> usize) -> Cache<Key, V, Prehashed> {
+    let weight = move |_: &Key, verdict: &V| 1 + (size(verdict) / BYTES_PER_VERDICT) as u32;
     Cache::builder()
         .max_capacity(MAX_VERDICTS)
         .weigher(weight)

@@ -43,6 +43,12 @@ struct TimedVerdict {
 }
 
 impl Inquiry {
+    /// A stranger's has tags too, one for each of its cookies.
+    fn size(&self) -> usize {
+        let tags = self.owners.capacity() + self.accepted.capacity();
+        tags * size_of::<Tag>() + self.user().map_or(0, |user| user.size())
+    }
+
     fn user(&self) -> Option<&User> {
         self.verdict.get()?.user.as_ref().ok()?.as_ref()
     }
@@ -69,7 +75,7 @@ impl OriginCheck {
         clock: Clock,
     ) -> Self {
         let (lane, inquiries) =
-            (origin.lane("auth", None, None), verdicts(|it: &Arc<Inquiry>| it.user()));
+            (origin.lane("auth", None, None), verdicts(|it: &Arc<Inquiry>| it.size()));
         Self { path, ttl, locators, origin, lane, fleet, clock, inquiries }
     }
 

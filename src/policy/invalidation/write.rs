@@ -230,7 +230,7 @@ impl WriteEffects<'_> {
         let purge_group = |change: Change, name| change.purge_name(Strength::Hard, name);
         let mut change = groups.iter().fold(Change::default(), purge_group);
         if extent == Extent::OwnPath && self.on_write == OnWrite::Own {
-            change = self.purge_writers_entries(change, strength, fleet);
+            change = self.purge_writers_entries(change, strength, ending, fleet);
         }
         if extent == Extent::OwnPath && touches(write.path()) {
             change = change.purge_path(strength, write.path());
@@ -250,7 +250,7 @@ impl WriteEffects<'_> {
             change = change.purge_path(strength, location);
         }
         if self.on_write >= OnWrite::Own {
-            change = self.purge_writers_entries(change, strength, fleet);
+            change = self.purge_writers_entries(change, strength, ending, fleet);
         }
 
         let was_turned_away = is(StatusCode::is_redirection) && write.is_sent_to_login(&locations);
@@ -275,6 +275,7 @@ impl WriteEffects<'_> {
         &self,
         change: Change,
         strength: Strength,
+        ending: Ending,
         fleet: FleetShapes,
     ) -> Change {
         if !fleet.may_have(|shapes| shapes.contains(CREDENTIALS_SHAPE)) {
@@ -284,7 +285,12 @@ impl WriteEffects<'_> {
         match &self.write.writer {
             Writer::Nobody => change,
             Writer::User(user) => change.purge_credentials(strength, &[user.tag()]),
-            Writer::Unknown => change.purge(strength, [Tag::ANY_USER]),
+            // Any client can break off a write or have it refused, so those spare other users.
+            Writer::Unknown => match ending {
+                Ending::Unfinished => change,
+                Ending::Answered { status, .. } if status.is_client_error() => change,
+                _ => change.purge(strength, [Tag::ANY_USER]),
+            },
         }
     }
 

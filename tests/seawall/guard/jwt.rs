@@ -151,6 +151,9 @@ async fn a_write_reaches_the_users_other_tokens_even_if_only_the_origin_accepts_
     for read in [cart(json!({ "jti": "phone" })), cart(json!({ "sub": "bob" })), guest()] {
         read.await.outcome(Miss);
     }
+    let forged = signer.bearer(json!({ "sub": "bob" }));
+    let forged = format!("{}.AAAA", forged.rsplit_once('.').unwrap().0);
+    fleet[0].post("/checkout", "").header("authorization", forged).await.status(200);
     let laptop = signer.bearer(json!({ "exp": fleet.clock.now() / 1000 - 1, "aud": "app" }));
     fleet[0].post("/checkout", "").header("authorization", laptop).await.status(200);
     cart(json!({ "jti": "phone" })).await.outcome(Miss);

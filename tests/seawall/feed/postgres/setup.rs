@@ -42,7 +42,7 @@ async fn its_statements_put_everything_right_and_fail_no_write(database: &Databa
         ALTER TABLE shops ADD slug TEXT GENERATED ALWAYS AS (lower(name)) STORED;
         REVOKE ALL ON FUNCTION pg_create_logical_replication_slot FROM PUBLIC"#;
     database.sql(tables).await;
-    let odd = toml(&database.url(), r#"changes.tables.'shop.Odd "name"!'.tags = ['odd']"#);
+    let odd = toml(&database.url(), r#"changes.tables.'shop.Odd "name"!'.paths = ['/odd']"#);
     check(&odd, &[])
         .await
         .fails()
