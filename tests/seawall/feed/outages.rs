@@ -21,14 +21,8 @@ async fn what_changed_while_nobody_followed_is_purged(kind: Kind) {
     let line = Relay::start(database.addr()).await;
     let mut fleet = Fleet::start(2, &toml(&kind.url_at(line.addr()), "")).await;
     let expected = if kind == Kind::Mysql { &ITEM_1 } else { FOLLOWED };
-    let first = follower(&fleet).await;
+    follower(&fleet).await;
     eventually("there is a checkpoint", async || checkpoint(&fleet).await.is_some()).await;
-
-    let cached = Cached::on(&fleet[1 - first], &PAGES).await;
-    fleet.sidecars.remove(first).kill();
-    database.sql(UPDATE).await;
-    settle(&database, &fleet).await;
-    assert_eq!(cached.purged(&fleet[0]).await, expected);
 
     // Seawall doesn't hold up an orderly shutdown.
     tokio::time::sleep(millis(500)).await;
@@ -43,6 +37,15 @@ async fn what_changed_while_nobody_followed_is_purged(kind: Kind) {
     settle(&database, &fleet).await;
     assert_eq!(cached.purged(&fleet[0]).await, expected);
     assert_eq!(purged(&database, &fleet, &PAGES, UPDATE).await, ITEM_1);
+
+    // This comes last, since some seconds after a kill every entry becomes unconfirmed.
+    let first = follower(&fleet).await;
+    tokio::time::sleep(millis(500)).await;
+    let cached = Cached::on(&fleet[1 - first], &PAGES).await;
+    fleet.sidecars.remove(first).kill();
+    database.sql(UPDATE).await;
+    settle(&database, &fleet).await;
+    assert_eq!(cached.purged(&fleet[0]).await, expected);
 }
 
 async fn a_rolling_restart_keeps_the_cache_and_misses_no_change(kind: Kind) {
