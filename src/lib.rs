@@ -1,6 +1,6 @@
 //! Seawall, a caching sidecar for HTTP APIs. [`App`] runs one inside another program.
 //!
-//! `docs/architecture.md` walks through the code.
+//! `docs/internals/architecture.md` walks through the code.
 
 #![warn(unreachable_pub)]
 // Some of what the databases share has no user in a build that leaves one out.

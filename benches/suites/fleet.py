@@ -18,7 +18,9 @@ SIZES = (3, 10, 30)
 WRITES_A_SECOND, FEW_WRITES = 200, 20
 STAMPEDES, STAMPEDE_CLIENTS = 5, 90
 ROUTES = seawall.ITEMS + seawall.route("/after/{ms}/{id}")
-LARGER_FLEETS = "[The simulation](consistency.md#the-cost-of-a-large-fleet) has 200 sidecars."
+LARGER_FLEETS = (
+    "[The simulation](internals/consistency.md#the-cost-of-a-large-fleet) has 200 sidecars."
+)
 
 ADDED_P50 = "Added to a write, p50 ms"
 ADDED_P99 = "Added, p99 ms"
@@ -50,8 +52,9 @@ def cost(lab: Lab) -> Result:
 
 @row("fleet-commands", "Commands of 30 sidecars")
 def commands(lab: Lab) -> Result:
-    """A check of [the simulation's counts](consistency.md#the-cost-of-a-large-fleet), at a rate
-    that 30 sidecars on one core keep up with. The count includes the commands inside scripts.
+    """A check of [the simulation's counts](internals/consistency.md#the-cost-of-a-large-fleet),
+    at a rate that 30 sidecars on one core keep up with. The count includes the commands inside
+    scripts.
     """
     with running(lab, ScriptedOrigin(lab), SIZES[-1], "strong") as (redis, ports):
         with redis_rates(redis) as idle:

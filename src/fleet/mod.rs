@@ -1,8 +1,8 @@
 //! Makes many sidecars one cache: the invalidation log, and delayed purges.
 //!
 //! `protocol/` decides everything and does no I/O, the `driver` runs it, and `log.rs` with
-//! `sync.lua` is its side in Redis. `docs/consistency.md` explains it. Without Redis, the fleet is
-//! this process.
+//! `sync.lua` is its side in Redis. `docs/internals/consistency.md` explains it. Without Redis, the
+//! fleet is this process.
 
 mod driver;
 pub mod event;

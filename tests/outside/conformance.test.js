@@ -1,4 +1,5 @@
-// Runs http-cache-tests against a configuration with no routes. docs/conformance.md has the method.
+// Runs http-cache-tests against a configuration with no routes.
+// docs/internals/conformance.md has the method.
 
 import assert from 'node:assert/strict'
 import { readFileSync } from 'node:fs'
@@ -64,7 +65,7 @@ test('http-cache-tests', { timeout: 600_000 }, async t => {
     failing.push(...failed)
   }
 
-  const manual = readFileSync('docs/conformance.md', 'utf8')
+  const manual = readFileSync('docs/internals/conformance.md', 'utf8')
   const listed = cases.map(it => it.id).filter(id => new RegExp(`^\\|[^|]*\`${id}\``, 'm').test(manual))
   assert.deepEqual(failing.sort(), listed.sort(), 'the manual lists exactly the failures')
 })

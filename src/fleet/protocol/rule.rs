@@ -1,6 +1,6 @@
 //! The protocol's rules by name, so that the simulation can take each out and see old reads.
 
-/// `docs/consistency.md` says what each prevents. Outside unit tests, all of them always hold.
+/// `docs/internals/consistency.md` says what each prevents. Outside unit tests, they always hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(test, derive(strum::EnumIter))]
 #[cfg_attr(not(test), expect(dead_code, reason = "some are only in the model"))]

@@ -48,7 +48,7 @@ fn two_hundred_sidecars_stay_within_their_budget() {
 }
 
 #[test]
-#[ignore = "prints the table in docs/consistency.md"]
+#[ignore = "prints the table in docs/internals/consistency.md"]
 fn the_cost_of_a_fleet() {
     println!("sidecars  writes/s  slowness  calls/s  commands/s  CPU %  p50 ms  p99 ms");
     let small = [(30, 0, 1), (30, 20, 1), (30, 200, 1)];

@@ -1,5 +1,5 @@
 //! A seeded simulation of the shipped protocol, on a virtual clock and with a model of Redis.
-//! `docs/consistency.md` has the commands and the figures.
+//! `docs/internals/consistency.md` has the commands and the figures.
 //!
 //! A `world` has `sidecar`s, each with the real state machine and a small `cache`. Their calls cross
 //! the `network` to a `server`, which holds the `model`. `faults` disturb all of these, and the
@@ -71,7 +71,7 @@ fn no_read_is_old() {
 }
 
 #[test]
-#[ignore = "takes minutes; see docs/consistency.md"]
+#[ignore = "takes minutes; see docs/internals/consistency.md"]
 fn a_hundred_million_operations() {
     run_many(setting("SIMULATION_OPERATIONS", 100_000_000), 100);
 }

@@ -131,7 +131,7 @@ fn the_real_script_gives_the_models_replies() {
 }
 
 #[test]
-#[ignore = "prints a figure in docs/consistency.md"]
+#[ignore = "prints a figure in docs/internals/consistency.md"]
 fn the_cost_of_a_fleet_in_redis_cpu() {
     let [short, long] = [2, 7].map(|seconds| {
         let mut redis = RealRedis::start();

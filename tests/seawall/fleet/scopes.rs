@@ -110,7 +110,7 @@ async fn every_kind_of_purge_keeps_a_few_floors_that_a_new_replica_obeys() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "takes over a minute; see docs/history-check.md"]
+#[ignore = "takes over a minute; see docs/internals/history-check.md"]
 async fn a_minute_of_writes_to_one_route_leaves_another_warm() {
     const RATE: usize = 2000;
     let origin = Rows::serve(1).await;

@@ -41,7 +41,7 @@ async fn past_its_size_redis_takes_no_more_and_l1_goes_on() {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes; see docs/history-check.md"]
+#[ignore = "takes minutes; see docs/internals/history-check.md"]
 async fn memory_levels_off_under_a_million_urls() {
     let origin = history::Rows::serve(1).await;
     let toml = format!(

@@ -4,7 +4,7 @@ use regex::Regex;
 
 use crate::support::{read, repository};
 
-const PAGE: &str = "docs/architecture.md";
+const PAGE: &str = "docs/internals/architecture.md";
 
 /// The folders in the page's table, from the top.
 fn documented() -> Vec<String> {

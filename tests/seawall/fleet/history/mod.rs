@@ -114,7 +114,7 @@ async fn without_the_wait_for_the_feed_the_check_finds_old_reads() {
 }
 
 #[tokio::test]
-#[ignore = "takes minutes; see docs/history-check.md"]
+#[ignore = "takes minutes; see docs/internals/history-check.md"]
 async fn a_million_operations() {
     let check = Check {
         seed: setting("HISTORY_SEED", 1),

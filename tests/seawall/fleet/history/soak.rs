@@ -55,7 +55,7 @@ fn a_leak_is_told_from_a_warm_up() {
 }
 
 #[tokio::test]
-#[ignore = "takes half an hour; see docs/history-check.md"]
+#[ignore = "takes half an hour; see docs/internals/history-check.md"]
 async fn nothing_grows_in_a_long_run() {
     let check = Check {
         seed: setting("HISTORY_SEED", 1),
