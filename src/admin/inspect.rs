@@ -19,7 +19,11 @@ use crate::{
         traffic::{Rehearsal, Traffic},
     },
     message::{Body, Inbound, Outcome, Problem, path, peer},
-    proxy::{Proxy, plan},
+    proxy::{
+        Proxy,
+        graphql::{self, Learning},
+        plan,
+    },
     server::State,
 };
 
@@ -58,7 +62,12 @@ pub(crate) async fn warm(proxy: &Arc<Proxy>, traffic: &Traffic, asked: Asked) ->
     }
     let uri = request.head.uri.clone();
     let normal = path::normal(uri.path());
-    let matched = proxy.route(&normal, uri.query());
+    let mut matched = proxy.route(&normal, uri.query());
+    if matched.reads_graphql(uri.path()) {
+        let mut read = Inbound::new(request.head, request.caller);
+        graphql::select(proxy, &mut matched, &mut read, Learning::On).await;
+        request.head = read.head;
+    }
     let route = matched.index.map(|_| matched.endpoint.route.label.clone());
     let mut warmed = Warmed { route, differs_in: request.differs_in, ..Warmed::default() };
 

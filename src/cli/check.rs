@@ -99,9 +99,7 @@ impl Check {
 
         diagnosis.warnings.extend(unread_files.into_iter().chain(routes::idle_tags(&config)));
 
-        // The health paths that the catch-all leaves out are routes too, under its label.
-        let named = config.routes.all().iter().filter(|route| route.label == route.path);
-        let routes: Vec<_> = named.map(|route| Summary::of(route)).collect();
+        let routes: Vec<_> = config.routes.all().iter().map(|route| Summary::of(route)).collect();
         let internal: Vec<_> =
             config.routes.internal().iter().map(|pattern| pattern.shape()).collect();
         if self.json {

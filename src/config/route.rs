@@ -54,8 +54,12 @@ pub(crate) struct RouteTable {
     pub override_private: Option<bool>,
     /// false makes a route for limits, invalidation or exemption only. Default: true.
     pub cache: Option<bool>,
-    /// Add "POST" or "QUERY" where it is a query, to cache by body. Default: ["GET"].
+    /// Add "POST" or "QUERY" where it is a query, to cache by body. Default: ["GET"], or ["GET", "POST"] with `graphql_fields`.
     pub cache_methods: Option<Vec<String>>,
+    /// The route takes a GraphQL operation whose root fields are all listed, and its tags may name variables. The plain route of the same path takes the rest. Not in `[defaults]`.
+    pub graphql_fields: Option<Vec<String>>,
+    /// On a plain GraphQL route: have the client send the document of a persisted query that the fleet doesn't know. Set false if some clients have only hashes. Default: true on a path with `graphql_fields`, and otherwise false.
+    pub ask_for_documents: Option<bool>,
     /// Query parameters to leave out of the key and of the fetch. A name may end in `*`.
     pub ignore_query: Vec<String>,
     /// More neutral headers: sent on, and not keyed. A name may end in `*`.
@@ -127,6 +131,8 @@ impl RouteTable {
     fn check_as_defaults(&self) -> Result<(), Invalid> {
         let own_keys = [
             ("path", self.path.is_some()),
+            ("graphql_fields", self.graphql_fields.is_some()),
+            ("ask_for_documents", self.ask_for_documents.is_some()),
             ("params", !self.params.is_empty()),
             ("exists", self.exists.is_some()),
             ("tags", !self.tags.is_empty()),
@@ -175,9 +181,12 @@ impl RouteTable {
             (self.timeout.is_some_and(|span| span.0.is_zero()), "timeout", "must be above zero"),
             (self.max_concurrent == Some(0), "max_concurrent", "must be at least 1"),
         ])?;
-        let mut caller_names = Vec::new();
+        let graphql_fields = self.graphql_fields()?;
+        let (mut caller_names, mut variable_names) = (Vec::new(), Vec::new());
         let mut templates = |key, texts: &[String]| -> Result<Vec<_>, _> {
-            let tags = texts.iter().map(|text| self.tag(&pattern, text, file, &mut caller_names));
+            let tags = texts
+                .iter()
+                .map(|text| self.tag(&pattern, text, file, &mut caller_names, &mut variable_names));
             tags.collect::<Result<_, _>>().map_err(|cause| Invalid::new(key, cause))
         };
         let exists = self.exists.as_ref().map(|table| self.exists(table, &pattern, file));
@@ -195,7 +204,13 @@ impl RouteTable {
 
         let mut route = Route {
             path: path.to_owned(),
-            label: path.to_owned(),
+            label: match graphql_fields.is_empty() {
+                true => path.to_owned(),
+                false => format!("{path}#{}", graphql_fields.join(",")),
+            },
+            graphql_fields,
+            field_routes: Vec::new(),
+            ask_for_documents: self.ask_for_documents,
             fingerprint: 0,
             cache,
             learn,
@@ -218,6 +233,7 @@ impl RouteTable {
             depends_on: templates("depends_on", &self.depends_on)?,
             invalidates: templates("invalidates", &self.invalidates)?,
             caller_names,
+            variable_names,
             invalidate_again: self.invalidate_again.map(|span| span.0),
             on_write: self.on_write.unwrap_or(on_write),
             creates: creates.transpose()?,
@@ -233,6 +249,28 @@ impl RouteTable {
         };
         route.fingerprint = fingerprint(&route, file);
         Ok(route)
+    }
+
+    fn graphql_fields(&self) -> Result<Vec<String>, Invalid> {
+        let Some(fields) = &self.graphql_fields else { return Ok(Vec::new()) };
+        let fields: Vec<_> = fields.iter().map(|field| field.trim().to_owned()).collect();
+        let (key, cause) = ("graphql_fields", "can't be set beside graphql_fields");
+        Invalid::first([
+            (fields.is_empty(), key, "must list a field"),
+            (
+                !fields.iter().all(|it| is_graphql_name(it)),
+                key,
+                "takes names of root fields, such as \"posts\"",
+            ),
+            (
+                self.ask_for_documents.is_some(),
+                "ask_for_documents",
+                "belongs to the path's plain route",
+            ),
+            (self.exists.is_some(), "exists", cause),
+            (!self.compose.is_empty(), "compose", cause),
+        ])?;
+        Ok(fields)
     }
 
     fn rules(&self) -> Result<Vec<ParamRule>, Invalid> {
@@ -264,22 +302,27 @@ impl RouteTable {
     }
 
     /// A tag may also name what `[auth]` gives. Such names are added to `caller_names`, unless the
-    /// route has a parameter of that name.
+    /// route has a parameter of that name. With `graphql_fields`, any other name is a variable.
     fn tag(
         &self,
         pattern: &Pattern,
         text: &str,
         file: &File,
         caller_names: &mut Vec<String>,
+        variable_names: &mut Vec<String>,
     ) -> Result<Template, String> {
         let template: Template = text.trim().parse()?;
         for name in template.names() {
             match self.check_parameter(pattern, name) {
-                Err(_) if caller_names.iter().any(|known| known == name) => {}
+                Err(_)
+                    if caller_names.iter().chain(&*variable_names).any(|known| known == name) => {}
                 Err(_) if file.auth.as_ref().is_some_and(|auth| auth.gives(name)) => {
                     caller_names.push(name.to_owned());
                 }
                 Err(_) if name == USER => return Err("{user} needs [auth]".into()),
+                Err(_) if self.graphql_fields.is_some() && name.split('.').all(is_graphql_name) => {
+                    variable_names.push(name.to_owned());
+                }
                 checked => checked?,
             }
         }
@@ -322,7 +365,10 @@ impl RouteTable {
     }
 
     fn methods(&self) -> Result<Vec<Method>, String> {
-        let Some(names) = &self.cache_methods else { return Ok(vec![Method::GET]) };
+        let Some(names) = &self.cache_methods else {
+            let post = self.graphql_fields.is_some().then_some(Method::POST);
+            return Ok([Method::GET].into_iter().chain(post).collect());
+        };
         let method = |name: &String| {
             let name = name.trim().to_ascii_uppercase();
             let method = name.parse().ok().filter(|_| matches!(&*name, "GET" | "POST" | "QUERY"));
@@ -349,6 +395,11 @@ impl RouteTable {
         };
         self.ignore_headers.iter().map(checked).collect::<Result<_, _>>().map(Names)
     }
+}
+
+fn is_graphql_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// Refuses other routers' syntax, such as `:id`, which would parse as a literal and match nothing.
@@ -396,7 +447,7 @@ fn fingerprint(route: &Route, file: &File) -> u64 {
         .field([ENTRY_FORMAT])
         .list(origin.and_then(|origin| origin.version.as_ref()))
         .list(origin.and_then(|origin| origin.host.as_ref()))
-        .field(&route.path)
+        .field(&route.label)
         .list(ttl.map(u64::to_le_bytes))
         .list([stale, stale_if_error, not_found_ttl, jitter.to_bits()].map(u64::to_le_bytes))
         .field(credentials)

@@ -53,7 +53,7 @@ impl Guards {
     ) -> Result<(), Problem> {
         let Some(limit) = &route.limit else { return Ok(()) };
         let mut bucket = Digest::new(b'L');
-        bucket.field(&route.path).number(limit.window.as_millis() as u64);
+        bucket.field(&route.label).number(limit.window.as_millis() as u64);
         let user = match limit.by {
             LimitBy::User => {
                 let check = self.limited_user(route, limit, bucket.clone(), head, caller);

@@ -7,12 +7,18 @@ mod write;
 pub(crate) use self::report::{Explanation, Held, KeyParts, MissCause};
 use std::{sync::Arc, time::Instant};
 
+use http::Method;
+
 use super::{Inspector, dependencies, traffic::Traffic};
 use crate::{
     guard::{User, auth::Auth, filter::FilterVerdict},
     message::{Cause, Inbound, Outcome, Reason, path},
     policy::{Audience, Freshness, Identity, Keyed, key::masking},
-    proxy::{Known, Lookup, Miss, Mode, Plan, Prerequisite, Proxy, Read, Routed, plan},
+    proxy::{
+        Known, Lookup, Matched, Miss, Mode, Plan, Prerequisite, Proxy, Read, Routed,
+        graphql::{self, Learning},
+        plan,
+    },
     store::Entry,
 };
 
@@ -35,8 +41,12 @@ pub(crate) async fn explain(
 ) -> Explanation {
     let uri = request.head.uri.clone();
     let normal = path::normal(uri.path());
-    let matched = &proxy.route(&normal, uri.query());
-    let routed = Routed { proxy, matched, request, known: Known::default() };
+    let mut matched = proxy.route(&normal, uri.query());
+    if matched.reads_graphql(uri.path()) {
+        graphql::select(proxy, &mut matched, request, Learning::Off).await;
+    }
+    let matched = &matched;
+    let routed = Routed { proxy, matched, request, known: Known::of(matched) };
     let mut inquiry =
         Inquiry { routed, is_ruled_out: false, is_key_unknown: false, notes: Vec::new() };
     let plan = inquiry.plan().await;
@@ -91,9 +101,9 @@ pub(crate) async fn explain(
         route: matched.index.map(|_| route.label.clone()),
         outcome: outcome.to_string(),
         reason: reason.map(|reason| reason.to_string()),
-        advice: reason.map(|reason| reason.advice().to_owned()),
+        advice: reason.map(|reason| advice(reason, matched).to_owned()),
         cause,
-        purges: matches!(plan, Plan::Write).then(|| write::purges(proxy, request)),
+        purges: matches!(plan, Plan::Write).then(|| write::purges(proxy, matched, request)),
         depends_on: learner
             .zip(entry)
             .map(|(it, entry)| dependencies::of(it, entry))
@@ -103,6 +113,21 @@ pub(crate) async fn explain(
         entry: held,
         splits: traffic.splits(route),
         notes,
+    }
+}
+
+/// A reason's advice, less what the route has set already.
+fn advice(reason: Reason, matched: &Matched) -> &'static str {
+    let (route, graphql) = (matched.route(), matched.graphql.as_deref());
+    match reason {
+        Reason::UnknownHash if graphql.is_some_and(|it| it.is_asking) => {
+            "The fleet has no document for this persisted query's hash yet. The client will be asked for it, which purges nothing."
+        }
+        Reason::Write if matched.selection().is_some() => "The operation is no query.",
+        Reason::Write if graphql.is_some() || route.cache_methods.contains(&Method::POST) => {
+            "The request is a write, or its body can't be read as queries alone."
+        }
+        other => other.advice(),
     }
 }
 
@@ -238,7 +263,7 @@ impl Inquiry<'_, '_> {
             Plan::Forward { reason, .. } => (Outcome::Bypass, Some(*reason)),
             Plan::Write => {
                 self.note("This holds for a 2xx answer. Its Location and Cache-Group-Invalidation are purged too.");
-                (Outcome::Bypass, Some(Reason::Write))
+                (Outcome::Bypass, Some(self.routed.matched.write_reason()))
             }
             Plan::Compose => (Outcome::Bypass, Some(Reason::Composed)),
             Plan::Need(_) => (Outcome::Error, None),

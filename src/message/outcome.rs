@@ -66,6 +66,8 @@ pub enum Reason {
     MethodOverride,
     /// The request is a write. If it is a query sent by POST, list POST in `cache_methods`.
     Write,
+    /// The fleet has no document for this persisted query's hash, so it may be a mutation. With `ask_for_documents = true` on the path's plain route, the client is made to send it.
+    UnknownHash,
     /// The request carries credentials. The route's `credentials` and `ignore_cookies` change this.
     Credentials,
     /// `[auth]` didn't accept the request's credentials.

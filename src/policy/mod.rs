@@ -2,6 +2,7 @@
 
 pub(crate) mod digest;
 pub(crate) mod freshness;
+pub(crate) mod graphql;
 pub(crate) mod invalidation;
 pub(crate) mod key;
 pub(crate) mod route;

@@ -41,6 +41,7 @@ use crate::{
         Audience, Change, Credentials, Freshness, Identity, Keyed, PurgerKind, Strength, Tag,
         Terms, Values, Variant, Withheld,
         freshness::{exchange, revalidation, storing},
+        graphql::reply,
         key::{
             credentials, graphql, token,
             withhold::{remove_evaluated, withhold},
@@ -646,7 +647,7 @@ impl Fill {
             Err(Reason::TooLarge)
         } else if head.extensions.get::<Unframed>().is_some() && !is_json() {
             Err(Reason::Unframed)
-        } else if self.is_graphql() && graphql::has_errors(&body) {
+        } else if self.is_graphql() && reply::has_errors(&body) {
             Err(Reason::GraphqlErrors)
         } else {
             Ok(body)

@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::Endpoint;
+use super::{Endpoint, graphql::Graphql};
 use crate::{
     guard::filter::{Filter, FilterVerdict},
-    policy::{Id, Route, Values},
+    message::Reason,
+    policy::{Id, Route, Values, graphql::Selection},
 };
 
 /// The id that the filter was asked about, and its verdict.
@@ -16,11 +17,29 @@ pub struct Matched<'a> {
     pub(crate) values: Values<'a>,
     /// The route's place in the configuration, if the request has one.
     pub(crate) index: Option<usize>,
+    pub(crate) graphql: Option<Box<Graphql>>,
 }
 
 impl Matched<'_> {
     pub(crate) fn route(&self) -> &Route {
         &self.endpoint.route
+    }
+
+    /// Whether `graphql::select` must run before the request is planned.
+    pub(crate) fn reads_graphql(&self, path: &str) -> bool {
+        self.route().reads_graphql(path)
+    }
+
+    pub(crate) fn selection(&self) -> Option<&Arc<Selection>> {
+        self.graphql.as_ref()?.selection.as_ref()
+    }
+
+    /// The reason that a write's answer gives.
+    pub(crate) fn write_reason(&self) -> Reason {
+        match &self.graphql {
+            Some(graphql) if graphql.has_unknown_hash => Reason::UnknownHash,
+            _ => Reason::Write,
+        }
     }
 
     /// The route's filter, if it has one and the request names at least one id.

@@ -5,6 +5,7 @@ mod endpoint;
 mod fill;
 mod flight;
 pub(crate) mod forward;
+pub(crate) mod graphql;
 mod hit;
 mod in_flight;
 mod matched;
@@ -117,10 +118,18 @@ impl Proxy {
     /// `normal` comes from `path::normal`.
     pub fn route<'a>(&'a self, normal: &'a str, query: Option<&'a str>) -> Matched<'a> {
         match self.config.routes.find(normal, query) {
-            Some((index, values)) => {
-                Matched { endpoint: &self.endpoints[index], values, index: Some(index) }
-            }
-            None => Matched { endpoint: &self.unrouted, values: Values::default(), index: None },
+            Some((index, values)) => Matched {
+                endpoint: &self.endpoints[index],
+                values,
+                index: Some(index),
+                graphql: None,
+            },
+            None => Matched {
+                endpoint: &self.unrouted,
+                values: Values::default(),
+                index: None,
+                graphql: None,
+            },
         }
     }
 
@@ -131,7 +140,7 @@ impl Proxy {
         matched: &Matched<'_>,
         request: &mut Inbound,
     ) -> Result<Answer, Problem> {
-        let routed = &mut Routed { proxy: self, matched, request, known: Known::default() };
+        let routed = &mut Routed { proxy: self, matched, request, known: Known::of(matched) };
         loop {
             let plan = plan::plan(routed);
             tracing::debug!(%plan, "planned");

@@ -121,8 +121,10 @@ impl<'a, 'm> Planner<'a, 'm> {
             let problem = Problem::new(StatusCode::BAD_REQUEST, Reason::Parameter, rule);
             return Some(Plan::Refuse(problem));
         }
-        let limited =
-            self.proxy.has_limits.then(|| routes.limited(head.uri.path(), self.matched.index));
+        let limited = self.proxy.has_limits.then(|| {
+            let plain = self.matched.graphql.as_ref().map_or(self.matched.index, |it| it.plain);
+            routes.limited(head.uri.path(), plain, self.matched.selection().map(|it| &**it))
+        });
         limited
             .filter(|routes| !routes.is_empty())
             .map(|routes| Plan::Need(Prerequisite::Limits(routes)))
@@ -131,9 +133,14 @@ impl<'a, 'm> Planner<'a, 'm> {
     fn by_method(&self) -> Plan {
         let (head, route) = (&self.request.head, self.matched.route());
         let caches = |method| route.cache_methods.contains(method);
+        let graphql = self.matched.graphql.as_deref();
         match (&head.method, bypass_reason(self.proxy, self.matched, head)) {
             (&Method::OPTIONS, Some(Reason::Composed)) => Plan::Compose,
             (_, Some(Reason::Composed)) => self.past_filter(Plan::Compose),
+            _ if self.known.posted == Some(Posted::Write) => Plan::Write,
+            _ if graphql.is_some_and(|it| it.is_asking) => {
+                Plan::Forward { reason: Reason::UnknownHash, lookup: None }
+            }
             (&Method::GET | &Method::HEAD, bypass) => match bypass {
                 Some(Reason::MethodOverride) if method::may_write(head) => Plan::Write,
                 Some(reason) => self.bypass(reason, None),
@@ -141,15 +148,18 @@ impl<'a, 'm> Planner<'a, 'm> {
                 None if !self.request.body.is_end_stream() => {
                     self.bypass(Reason::RequestBody, None)
                 }
-                None => self.read(false),
+                None => {
+                    self.read(graphql.is_some_and(|it| it.has_bare_hash || it.selection.is_some()))
+                }
             },
             (method, bypass) if caches(method) => match (self.known.posted, bypass) {
                 (None, _) => Plan::Need(Prerequisite::Body),
-                (Some(Posted::Write), _) => Plan::Write,
                 (_, Some(reason)) => self.bypass(reason, None),
                 (Some(posted), None) => self.read(posted == Posted::Queries),
             },
-            _ if method::may_write(head) => Plan::Write,
+            _ if method::may_write(head) && self.known.posted != Some(Posted::Queries) => {
+                Plan::Write
+            }
             (_, bypass) => Plan::Forward { reason: bypass.unwrap_or(Reason::Method), lookup: None },
         }
     }
@@ -172,7 +182,10 @@ impl<'a, 'm> Planner<'a, 'm> {
         if !lookup.is_synced && !self.known.has_awaited_log {
             return Plan::Need(Prerequisite::Log);
         }
-        lookup.set_key(keyed.key(caller.peer, self.request.held_body()));
+        lookup.set_key(match self.matched.selection() {
+            Some(selection) => keyed.operation_key(caller.peer, selection),
+            None => keyed.key(caller.peer, self.request.held_body()),
+        });
 
         let needs_verdict = matches!(audience, Audience::Members | Audience::OneUser);
         if let Some(auth) = self.proxy.guards.auth.as_ref().filter(|_| needs_verdict) {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 
-use super::{Admitted, Proxy, Read, Routed, stand_in::StandIn};
+use super::{Admitted, Matched, Proxy, Read, Routed, stand_in::StandIn};
 use crate::{
     guard::{NoVerdict, Verdict, filter::FilterVerdict},
     message::{
@@ -67,7 +67,13 @@ impl Prerequisite {
                 }
                 known.is_within_limits = true;
             }
-            Self::Body => hold_body(proxy, request, known).await,
+            Self::Body => {
+                hold_body(proxy, request, known).await;
+                known.posted = Some(match &request.body {
+                    Body::Held(bytes) => graphql::classify(&request.head, bytes),
+                    _ => Posted::Write,
+                });
+            }
             Self::Log => {
                 proxy.store.fleet.catch_up(caller.arrived).await;
                 known.has_awaited_log = true;
@@ -99,6 +105,14 @@ impl Prerequisite {
 }
 
 impl Known {
+    /// What reading the request as GraphQL has shown, if that was done.
+    pub(crate) fn of(matched: &Matched) -> Self {
+        match &matched.graphql {
+            Some(it) => Self { refusal: it.refusal.clone(), posted: it.posted, ..Self::default() },
+            None => Self::default(),
+        }
+    }
+
     /// Takes in an entry that Redis had at the read's slot.
     pub(crate) fn found_in_l2(&mut self, read: &Read, entry: Arc<Entry>) {
         if read.fits(&entry) {
@@ -114,15 +128,11 @@ impl Known {
 }
 
 /// Reads the body into the request. One that doesn't fit stays a stream, and counts as a write.
-async fn hold_body(proxy: &Proxy, request: &mut Inbound, known: &mut Known) {
+pub(super) async fn hold_body(proxy: &Proxy, request: &mut Inbound, known: &mut Known) {
     let (account, patience) = (&proxy.store.budget.queries, proxy.config.server.stall_timeout.0);
-    known.posted = Some(Posted::Write);
     let body = request.take_body();
     request.body = match collect(body, account, Reserve::AsRead, MAX_KEYED_BODY, patience).await {
-        Collected::Whole(bytes) => {
-            known.posted = Some(graphql::classify(&request.head, &bytes));
-            Body::Held(bytes)
-        }
+        Collected::Whole(bytes) => Body::Held(bytes),
         Collected::Unfinished(body, reason) => {
             if reason == Reason::Buffers {
                 let detail = "queries under way have used up their share of the memory budget";

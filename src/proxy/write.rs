@@ -14,13 +14,12 @@ use tracing::Instrument;
 
 use super::{Endpoint, Proxy, Routed};
 use crate::{
-    message::{
-        Answer, Body, Collected, FieldScan, Outcome, Problem, Reason, compress::decoded, watched,
-    },
+    message::{Answer, Body, Collected, FieldScan, Outcome, Problem, compress::decoded, watched},
     origin::{OriginError, Priority, Repeatable},
     policy::{
         Change, Keyed, Purger, Routes, Tag,
         freshness::storing,
+        graphql::reply,
         invalidation::{
             purger,
             write::{self, Ending, Extent, Write, WriteEffects},
@@ -48,6 +47,8 @@ struct Carrier {
     /// What a 401 purges.
     accepted: Vec<Tag>,
     began: Instant,
+    /// The request is a persisted query, of which the origin may want the document first.
+    has_bare_hash: bool,
 }
 
 /// Runs in its own task: a client that hangs up mustn't cancel the invalidation.
@@ -60,6 +61,7 @@ pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Proble
     let (proxy, endpoint, request) = (routed.proxy, routed.matched.endpoint, &mut *routed.request);
     let may_hide_method = !request.body.is_end_stream() && FieldScan::applies_to(&request.head);
     let mut write = Write::of(&request.head);
+    write.selection = routed.matched.selection().cloned();
     if let Some(auth) =
         proxy.guards.auth.as_ref().filter(|_| write.needs_writer(&proxy.config.routes))
     {
@@ -73,6 +75,7 @@ pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Proble
         scan: may_hide_method.then(Arc::default),
         accepted: proxy.accepted_tags(&endpoint.route, &request.head),
         began: Instant::now(),
+        has_bare_hash: routed.matched.graphql.as_ref().is_some_and(|it| it.has_bare_hash),
     };
     if request.head.method.is_safe() {
         request.head.extensions.insert(Repeatable::No);
@@ -81,7 +84,7 @@ pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Proble
     proxy.in_flight.writes.spawn(carrier.carry(request.forward(), respond).in_current_span());
     let response =
         response.await.map_err(|_| OriginError::Broken("the write was cancelled".into()))??;
-    Ok(Answer::unstored(response, Outcome::Bypass, Reason::Write))
+    Ok(Answer::unstored(response, Outcome::Bypass, routed.matched.write_reason()))
 }
 
 impl Carrier {
@@ -128,13 +131,18 @@ impl Carrier {
         }
 
         let wants_id = head.status.is_success() && effects.iter().any(WriteEffects::wants_body);
-        let body = self.collect(&head, body, wants_id).await;
+        let wants_body = wants_id || self.has_bare_hash;
+        let body = self.collect(&head, body, wants_body).await;
         let plain = match &body {
-            Body::Held(bytes) if wants_id => {
+            Body::Held(bytes) if wants_body => {
                 decoded(&head.headers, bytes.clone(), self.proxy.max_entry()).await
             }
             _ => None,
         };
+        if self.has_bare_hash && plain.as_deref().is_some_and(reply::asks_for_document) {
+            return drop(respond.send(Ok(Response::from_parts(head, body))));
+        }
+        let plain = plain.filter(|_| wants_id);
         let status = head.status;
         let ending = Ending::Answered { status, headers: &head.headers, body: plain.as_deref() };
         self.purge(&effects, ending, write::may_commit_later(status)).await;
@@ -172,8 +180,8 @@ impl Carrier {
     }
 
     /// Gives `Body::Held` if the body has ended by then.
-    async fn collect(&self, head: &response::Parts, body: Body, wants_id: bool) -> Body {
-        let (limit, patience) = match wants_id {
+    async fn collect(&self, head: &response::Parts, body: Body, is_wanted: bool) -> Body {
+        let (limit, patience) = match is_wanted {
             _ if body.is_end_stream() => return Body::empty(),
             _ if storing::is_stream(&head.headers) => return body,
             true => (self.proxy.max_entry(), ID_PATIENCE),

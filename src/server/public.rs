@@ -19,6 +19,7 @@ use super::{
 use crate::{
     message::{Answer, Body, Inbound, Outcome, Reason, path},
     policy::key::{credentials, masking},
+    proxy::graphql::{self, Learning},
 };
 
 #[derive(Clone)]
@@ -46,14 +47,20 @@ impl Port for Public {
         }
 
         let normal = path::normal(uri.path());
-        let matched = proxy.route(&normal, uri.query());
+        let mut matched = proxy.route(&normal, uri.query());
         let logged = proxy.config.log.access.then_some((&method, &uri));
-        let record = RequestRecord::begin(matched.endpoint, request.caller, logged);
+        let mut record = RequestRecord::begin(matched.endpoint, request.caller, logged);
 
         let url = || masking::masked(uri.path_and_query().map_or("", |target| target.as_str()));
         let span = tracing::debug_span!("request", id = fastrand::u32(..), %method, url = url());
         let answered = match intake::admit(head) {
-            Ok(()) => proxy.answer(&matched, request).instrument(span.clone()).await,
+            Ok(()) => {
+                if matched.reads_graphql(uri.path()) {
+                    Box::pin(graphql::select(&proxy, &mut matched, request, Learning::On)).await;
+                    record.endpoint = matched.endpoint;
+                }
+                proxy.answer(&matched, request).instrument(span.clone()).await
+            }
             Err(problem) => Err(problem),
         };
         let _entered = span.enter();

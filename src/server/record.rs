@@ -10,7 +10,7 @@ use crate::{
 
 /// Takes effect when it is dropped, so also if the client hangs up.
 pub(crate) struct RequestRecord<'a> {
-    endpoint: &'a Endpoint,
+    pub endpoint: &'a Endpoint,
     caller: Caller,
     /// Present if there is an access log.
     logged: Option<(&'a Method, &'a Uri)>,

@@ -1,6 +1,7 @@
 //! Entries, and the two tiers that hold them. Nothing here knows of requests.
 
 mod copies;
+mod documents;
 mod entry;
 mod fate;
 pub(crate) mod format;
@@ -12,7 +13,7 @@ mod usage;
 use std::{sync::Arc, time::Duration};
 
 pub use self::entry::Entry;
-use self::fate::Ghosts;
+use self::{documents::Documents, fate::Ghosts};
 pub(crate) use self::{fate::Fate, l1::L1, l2::L2};
 use crate::{
     config::Config,
@@ -37,6 +38,7 @@ pub struct Store {
     pub(crate) l1: L1,
     pub(crate) ghosts: Arc<Ghosts>,
     pub(crate) budget: Budget,
+    pub(crate) documents: Documents,
     l2: Option<Arc<L2>>,
     metrics: TierMetrics,
 }
@@ -52,6 +54,7 @@ impl Store {
         metrics: TierMetrics,
     ) -> Arc<Self> {
         metrics.l1_capacity.set(l1_bytes.try_into().unwrap_or(i64::MAX));
+        let documents = Documents::new(redis.clone(), clock.clone());
         let l2 = redis.zip(config.redis.as_ref());
         let ghosts = Arc::new(Ghosts::new(l1_bytes));
         let on_loss = {
@@ -66,6 +69,7 @@ impl Store {
             clock,
             l1: L1::new(l1_bytes, metrics.l1_evictions.clone(), Arc::new(on_loss)),
             ghosts,
+            documents,
             l2: l2.map(|(redis, settings)| {
                 L2::start(redis, settings.size.0, budget.clone(), metrics.l2_bytes.clone())
             }),

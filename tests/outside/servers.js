@@ -3,6 +3,7 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { createServer } from 'node:net'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
@@ -54,6 +55,20 @@ export async function startSeawall (test, origin, toml = '', env = {}) {
   const command = [process.env.SEAWALL_BIN ?? 'seawall', 'run', '--config', file]
   const port = await startProcess(test, command, /listening.*public\W+[\d.]+:(\d+)/, env)
   return `http://127.0.0.1:${port}`
+}
+
+/**
+ * Returns Redis's URL. Redis takes port 0 for no port at all, so a free one is found first.
+ * @param {Test} test
+ */
+export async function startRedis (test) {
+  const probe = createServer().listen(0, '127.0.0.1')
+  await once(probe, 'listening')
+  const { port } = /** @type {import('node:net').AddressInfo} */ (probe.address())
+  await once(probe.close(), 'close')
+  const redis = `exec redis-server --bind 127.0.0.1 --port ${port} --save '' >&2`
+  await startProcess(test, ['sh', '-c', redis], /port=(\d+)/)
+  return `redis://127.0.0.1:${port}`
 }
 
 /**

@@ -25,7 +25,7 @@ impl Summary {
     pub(super) fn of(route: &Route) -> Self {
         let texts = |templates: &[Template]| templates.iter().map(Template::to_string).collect();
         Self {
-            path: route.path.clone(),
+            path: route.label.clone(),
             caching: caching(route),
             sharing: route.cache.then(|| sharing(route)),
             on_write: route.on_write.into(),
@@ -71,9 +71,9 @@ pub(super) fn idle_tags(config: &Config) -> Vec<String> {
     let carried = routes.clone().filter(|route| route.cache).flat_map(|route| route.carried());
     let carried: HashSet<_> = carried.flat_map(names).flat_map(|name| name.carried()).collect();
 
-    let of_routes = routes.filter(|route| route.label == route.path).flat_map(|route| {
+    let of_routes = routes.flat_map(|route| {
         let own = route.tags.iter().filter(|_| !route.cache);
-        own.chain(&route.invalidates).map(|tag| (route.path.clone(), tag))
+        own.chain(&route.invalidates).map(|tag| (route.label.clone(), tag))
     });
     let of_tables = config.changes.iter().flat_map(|feed| &feed.tables).flat_map(|table| {
         let tags = table.targets.iter().filter(|(target, _)| *target == Target::Tag);

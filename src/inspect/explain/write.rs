@@ -13,12 +13,13 @@ use crate::{
         },
         key::masking,
     },
-    proxy::Proxy,
+    proxy::{Matched, Proxy},
 };
 
 /// If the origin answered 200, with no headers and no body. `[auth]` isn't asked who writes.
-pub(super) fn purges(proxy: &Proxy, request: &Inbound) -> Vec<String> {
+pub(super) fn purges(proxy: &Proxy, matched: &Matched, request: &Inbound) -> Vec<String> {
     let (routes, mut write) = (&*proxy.config.routes, Write::of(&request.head));
+    write.selection = matched.selection().cloned();
     if FieldScan::applies_to(&request.head) && FieldScan::of(request.held_body()).found() {
         write.override_in_body();
     }

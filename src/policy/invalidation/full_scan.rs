@@ -94,7 +94,7 @@ fn readings_and_limits() {
         let is_spared =
             |route: &Route| route.pattern.is_catch_all() && health::is_well_known(&normal);
         expected.retain(|index| all[*index].limit.is_some() && !is_spared(&all[*index]));
-        assert_eq!(routes.limited(path, own), expected, "{case}");
+        assert_eq!(routes.limited(path, own, None), expected, "{case}");
     });
 }
 

@@ -20,6 +20,7 @@ use crate::{
     message::{method, path},
     policy::{
         Change, Identity, Keyed, Route, Routes, Strength, Tag, TagName, Values,
+        graphql::Selection,
         key::credentials,
         route::{CREDENTIALS_SHAPE, OnWrite},
     },
@@ -85,6 +86,8 @@ pub struct Write {
     methods: SmallVec<[Method; 2]>,
     credentials: Vec<Tag>,
     pub(crate) writer: Writer,
+    /// What it runs, if it is GraphQL and that is known.
+    pub(crate) selection: Option<Arc<Selection>>,
 }
 
 impl Write {
@@ -107,6 +110,7 @@ impl Write {
             // The default route ignores nothing: another route may key on any cookie.
             credentials: credentials::purge_tags(&Keyed::of(&Route::default(), head).credentials),
             writer: Writer::default(),
+            selection: None,
         }
     }
 
@@ -120,14 +124,14 @@ impl Write {
         if self.credentials.is_empty() {
             return false;
         }
-        let readings = routes.readings(self.path(), None);
+        let readings = self.readings(routes);
         readings.iter().any(|(route, _)| !route.caller_names.is_empty())
             || (routes.tells_users_apart() && self.on_write(routes, &readings) != OnWrite::None)
     }
 
     /// `newest` are this sidecar's latest routes. If they differ, the caller calls this for both.
     pub fn effects<'a>(&'a self, routes: &'a Routes, newest: &'a Routes) -> WriteEffects<'a> {
-        let readings = routes.readings(self.path(), self.uri.query());
+        let readings = self.readings(routes);
         let user = if let Writer::User(user) = &self.writer { Some(&**user) } else { None };
         let names = readings.iter().flat_map(|(route, values)| route.purged_names(values, user));
         let creations = |method| Creation::all(routes, &readings, method, self.path());
@@ -140,6 +144,19 @@ impl Write {
             creations: self.methods.iter().flat_map(creations).collect(),
             again: readings.iter().filter_map(|(route, _)| route.invalidate_again).max(),
         }
+    }
+
+    /// The routes that the origin may take the write for, by its path and its GraphQL fields.
+    fn readings<'r>(&self, routes: &'r Routes) -> Vec<(&'r Arc<Route>, Values<'static>)> {
+        let (selection, mut readings) = (self.selection.as_deref(), Vec::new());
+        for (plain, values) in routes.readings(self.path(), self.uri.query()) {
+            let (is_plain, others) = routes.concerned(plain, selection);
+            let others = others.into_iter().map(|index| &routes.all()[index]);
+            readings
+                .extend(others.map(|route| (route, Selection::fill(selection, route, &values))));
+            readings.extend(is_plain.then_some((plain, values)));
+        }
+        readings
     }
 
     /// The widest `on_write` of the routes that may match, and the default if none is exact.

@@ -1,8 +1,10 @@
 //! Tells queries sent by POST from writes that look like them.
 
-use apollo_parser::{Parser, cst::Definition};
+use apollo_parser::{
+    Parser,
+    cst::{self, Definition},
+};
 use http::{header::CONTENT_ENCODING, request::Parts};
-use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use crate::{
@@ -31,15 +33,21 @@ pub(crate) fn is_graphql_path(path: &str) -> bool {
         || path.as_bytes().windows(7).any(|word| word.eq_ignore_ascii_case(b"graphql"))
 }
 
-pub(crate) fn classify(head: &Parts, body: &[u8]) -> Posted {
+/// Whether the body can't be read as it is, or the request names an unsafe method.
+pub(crate) fn may_hide_a_write(head: &Parts, body: &[u8]) -> bool {
     let media_type = headers::media_type(&head.headers);
     let is_opaque =
         head.headers.contains_key(CONTENT_ENCODING) || media_type.starts_with("multipart/");
     let names_a_write = method::overrides(head).any(|other| method::is_write(&other))
         || (FieldScan::applies_to(head) && FieldScan::of(body).found());
-    if is_opaque || names_a_write {
+    is_opaque || names_a_write
+}
+
+pub(crate) fn classify(head: &Parts, body: &[u8]) -> Posted {
+    if may_hide_a_write(head, body) {
         return Posted::Write;
     }
+    let media_type = headers::media_type(&head.headers);
     let text = String::from_utf8_lossy(without_bom(body));
     let in_body = match serde_json::from_str(&text) {
         _ if media_type == "application/graphql" => document(&text, true),
@@ -73,29 +81,20 @@ fn document(text: &str, known: bool) -> Posted {
     if !known && !text.contains('{') {
         return Posted::Other;
     }
-    let tree = Parser::new(text).recursion_limit(MAX_DEPTH).token_limit(MAX_TOKENS).parse();
-    let only_reads = tree.document().definitions().all(|definition| match definition {
+    let Some(document) = parse(text) else { return Posted::Write };
+    let only_reads = document.definitions().all(|definition| match definition {
         Definition::OperationDefinition(operation) => {
             operation.operation_type().is_none_or(|kind| kind.query_token().is_some())
         }
         other => matches!(other, Definition::FragmentDefinition(_)),
     });
-    if only_reads && tree.errors().next().is_none() { Posted::Queries } else { Posted::Write }
+    if only_reads { Posted::Queries } else { Posted::Write }
 }
 
-/// Also true of a reply that isn't GraphQL's JSON.
-pub(crate) fn has_errors(reply: &[u8]) -> bool {
-    #[derive(Deserialize)]
-    struct Reply {
-        errors: Option<Vec<IgnoredAny>>,
-    }
-    let replies = match reply.trim_ascii_start().first() {
-        Some(b'[') => serde_json::from_slice::<Vec<Reply>>(reply),
-        _ => serde_json::from_slice(reply).map(|single| vec![single]),
-    };
-    replies.map_or(true, |replies| {
-        replies.into_iter().any(|reply| reply.errors.is_some_and(|list| !list.is_empty()))
-    })
+/// None if the text has an error, or is past a limit.
+pub(crate) fn parse(text: &str) -> Option<cst::Document> {
+    let tree = Parser::new(text).recursion_limit(MAX_DEPTH).token_limit(MAX_TOKENS).parse();
+    tree.errors().next().is_none().then(|| tree.document())
 }
 
 #[cfg(test)]

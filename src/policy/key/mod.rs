@@ -24,7 +24,10 @@ use self::{
     credentials::{ConnectionLogin, is_connection_scheme, is_credential_name},
     token::Presented,
 };
-use super::{Credential, Credentials, Digest, HeaderRole, Identity, Route, Tag, Variant};
+use super::{
+    Credential, Credentials, Digest, HeaderRole, Identity, Route, Tag, Variant,
+    graphql::{PARAMETERS, Selection},
+};
 use crate::message::{Peer, conditions, forwarded, method, peer};
 
 /// The version of a stored entry's bytes. It is part of every key, so that two releases in one
@@ -211,6 +214,14 @@ impl<'a> Keyed<'a> {
             digest.field("").field(self.head.method.as_str()).field(body);
         }
         Key(digest.wide())
+    }
+
+    /// The key of a GraphQL request, which is the same for a document and for its hash.
+    pub(crate) fn operation_key(&self, peer: Peer, selection: &Selection) -> Key {
+        let mut rest = Self::of(self.route, self.head);
+        rest.query.retain(|(name, _)| !PARAMETERS.contains(&&**name));
+        let parts = [rest.key(peer, &[]).0, selection.digest];
+        Key(Digest::new(b'O').list(parts.map(u128::to_le_bytes)).wide())
     }
 
     /// Narrows a member's key to the callers with the same `share_by` fields. None if `user` lacks one.

@@ -20,6 +20,7 @@ use super::{
     FilterKey, Id, Identity, ParamRule, Pattern, Tag, TagName, Template, Values,
     freshness::difference::Field,
     invalidation::{scope, tag::Lineage},
+    key::graphql::is_graphql_path,
 };
 use crate::system::Millis;
 
@@ -146,6 +147,11 @@ pub struct Route {
     /// Whether entries take their tags from the SQL that made them.
     pub learn: bool,
     pub cache_methods: Vec<Method>,
+    /// If there are any, the route takes only the GraphQL operations within these root fields.
+    pub graphql_fields: Vec<String>,
+    /// The indexes of the routes with `graphql_fields` that have this plain route's path.
+    pub field_routes: Vec<usize>,
+    pub ask_for_documents: Option<bool>,
     pub expiry: Expiry,
     pub credentials: Credentials,
     /// The fields of `[auth]` in which callers must agree to share an entry.
@@ -166,6 +172,8 @@ pub struct Route {
     pub invalidates: Vec<Template>,
     /// The names in those three that `[auth]` fills: `user` and fields.
     pub caller_names: Vec<String>,
+    /// The names in those three that GraphQL variables fill.
+    pub variable_names: Vec<String>,
     pub invalidate_again: Option<Duration>,
     pub on_write: OnWrite,
     pub creates: Option<FilterKey>,
@@ -183,6 +191,18 @@ impl Route {
     /// False for the catch-all, and for what stands in for a route where none matches.
     pub fn is_named(&self) -> bool {
         !self.path.is_empty() && !self.pattern.is_catch_all()
+    }
+
+    /// Whether requests for this path are read as GraphQL before they are planned.
+    pub(crate) fn reads_graphql(&self, path: &str) -> bool {
+        !self.field_routes.is_empty()
+            || (self.cache_methods.contains(&Method::POST)
+                && (self.asks_for_documents() || is_graphql_path(path)))
+    }
+
+    /// `graphql_fields` is of no use unless clients can send documents, so there it is the default.
+    pub(crate) fn asks_for_documents(&self) -> bool {
+        self.ask_for_documents.unwrap_or(!self.field_routes.is_empty())
     }
 
     pub fn has_ttl(&self) -> bool {

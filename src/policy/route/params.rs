@@ -33,9 +33,9 @@ impl<'a> Values<'a> {
         }
     }
 
-    /// Adds what `[auth]` says of the caller, which hides query parameters of the same names.
+    /// Adds fields of `[auth]` or GraphQL variables, which hide query parameters of the same names.
     /// `find` gives a name's values. A name without any is empty, so its tags go wide.
-    pub(super) fn with(&self, names: &[String], find: impl Fn(&str) -> Vec<String>) -> Self {
+    pub(crate) fn with(&self, names: &[String], find: impl Fn(&str) -> Vec<String>) -> Self {
         let (mut values, mut has_array) = (self.clone(), false);
         for name in names {
             let mut found = find(name);

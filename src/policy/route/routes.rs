@@ -12,6 +12,7 @@ use crate::{
     message::path,
     policy::{
         Credentials, Digest, FilterKey, Pattern, Route, Tag, Values,
+        graphql::Selection,
         invalidation::{create::CreateShape, creators::Creators, shapes::Shapes, signal::FeedKey},
     },
 };
@@ -38,19 +39,21 @@ pub struct Routes {
 
 impl Routes {
     /// The error has the index of a route whose path can't be added, and the cause.
-    pub fn new(routes: Vec<Route>) -> Result<Self, (usize, String)> {
+    pub fn new(mut routes: Vec<Route>) -> Result<Self, (usize, String)> {
+        attach_field_routes(&mut routes)?;
+        let plain = || routes.iter().enumerate().filter(|(_, it)| it.graphql_fields.is_empty());
         let mut routers = Vec::new();
-        for (index, route) in routes.iter().enumerate() {
+        for (index, route) in plain() {
             insert(&mut routers, route, index).map_err(|cause| (index, cause))?;
         }
-        for (index, route) in routes.iter().enumerate() {
+        for (index, route) in plain() {
             // A tail may be empty, unless another route has that path.
             if let Some((parent, _)) = route.path.split_once("/{*") {
                 let parent = path::normal(&format!("{parent}/")).into_owned();
                 let _ = routers.iter_mut().any(|router| router.insert(&parent, index).is_ok());
             }
         }
-        let mut by_rank: Vec<_> = (0..routes.len()).collect();
+        let mut by_rank: Vec<_> = plain().map(|(index, _)| index).collect();
         by_rank.sort_by_cached_key(|index| routes[*index].pattern.rank());
         let mut ranks = vec![0; routes.len()];
         let (mut tree, mut with_limit) = (ShapeTree::default(), ShapeTree::default());
@@ -58,7 +61,8 @@ impl Routes {
             let shape = routes[index].pattern.shape();
             ranks[index] = rank;
             tree.insert(&shape, rank);
-            if routes[index].limit.is_some() {
+            let sharing_path = routes[index].field_routes.iter().chain([&index]);
+            if sharing_path.into_iter().any(|index| routes[*index].limit.is_some()) {
                 with_limit.insert(&shape, index);
             }
         }
@@ -155,14 +159,49 @@ impl Routes {
         matches.take_while(move |(index, _)| Some(*index) != own)
     }
 
+    /// The route with `graphql_fields` that takes a request from this plain route.
+    pub(crate) fn taker(&self, plain: &Route, selection: &Selection) -> Option<usize> {
+        plain.field_routes.iter().copied().find(|index| selection.is_within(&self.routes[*index]))
+    }
+
+    /// Whether the plain route's rules apply to a request, and which of its field routes' do.
+    /// Where none takes the request, each applies that lists a field which it may run.
+    pub(crate) fn concerned(
+        &self,
+        plain: &Route,
+        selection: Option<&Selection>,
+    ) -> (bool, Vec<usize>) {
+        if let Some(taker) = selection.and_then(|it| self.taker(plain, it)) {
+            return (false, vec![taker]);
+        }
+        let may_run = |index: &usize| selection.is_none_or(|it| it.overlaps(&self.routes[*index]));
+        (true, plain.field_routes.iter().copied().filter(may_run).collect())
+    }
+
+    /// Whether a route's tags name this GraphQL variable.
+    pub(crate) fn tags_variable(&self, variable: &str) -> bool {
+        let mut names = self.routes.iter().flat_map(|route| &route.variable_names);
+        names.any(|name| name.split('.').next() == Some(variable))
+    }
+
     /// The indexes of the routes whose `limit` a request counts against.
-    pub fn limited(&self, path: &str, own: Option<usize>) -> Vec<usize> {
+    /// `own` is the path's plain route.
+    pub(crate) fn limited(
+        &self,
+        path: &str,
+        own: Option<usize>,
+        selection: Option<&Selection>,
+    ) -> Vec<usize> {
         let loose = path::loose(path);
         let may_be_limited = path::stems(&loose).any(|stem| {
             self.with_limit.any(stem, Reach::Path, |index| self.routes[index].pattern.matches(stem))
         });
         let lenient = may_be_limited.then(|| self.lenient(&loose, own));
         let indexes = own.into_iter().chain(lenient.into_iter().flatten().map(|(index, _)| index));
+        let indexes = indexes.flat_map(|index| {
+            let (is_plain, others) = self.concerned(&self.routes[index], selection);
+            is_plain.then_some(index).into_iter().chain(others)
+        });
         // The catch-all's limit skips health checks: a 429 would take the replica out of service.
         let spares = |route: &Route| {
             route.pattern.is_catch_all() && health::is_well_known(&path::normal(path))
@@ -202,6 +241,23 @@ impl Routes {
         shapes.dedup();
         shapes
     }
+}
+
+/// Only plain routes are found by path. Each knows the routes that take some of its operations.
+fn attach_field_routes(routes: &mut [Route]) -> Result<(), (usize, String)> {
+    for index in 0..routes.len() {
+        let Route { path, label, graphql_fields, .. } = &routes[index];
+        if graphql_fields.is_empty() {
+            continue;
+        }
+        if routes[..index].iter().any(|earlier| earlier.label == *label) {
+            return Err((index, "an earlier route has the same path and graphql_fields".into()));
+        }
+        let plain = routes.iter().position(|it| it.path == *path && it.graphql_fields.is_empty());
+        let cause = "needs a route with this path and no graphql_fields, for the other operations";
+        routes[plain.ok_or((index, cause.to_owned()))?].field_routes.push(index);
+    }
+    Ok(())
 }
 
 /// Adds a route to the first router that takes it, or else to a new one.
@@ -272,7 +328,7 @@ mod tests {
         ] {
             let own = routes.find(&super::path::normal(path), None).map(|(index, _)| index);
             let paths: Vec<_> =
-                routes.limited(path, own).iter().map(|it| &*routes.all()[*it].path).collect();
+                routes.limited(path, own, None).iter().map(|it| &*routes.all()[*it].path).collect();
             assert_eq!(paths.join(" "), expected, "{path}");
         }
     }

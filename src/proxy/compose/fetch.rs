@@ -16,7 +16,10 @@ use super::{
 use crate::{
     message::{Answer, Body, Caller, Inbound, Outcome, Problem, Reason, headers, path},
     policy::{HeaderRole, key::roles},
-    proxy::Proxy,
+    proxy::{
+        Proxy,
+        graphql::{self, Learning},
+    },
     system::text::without_bom,
 };
 
@@ -31,9 +34,12 @@ pub(crate) async fn part(
     head.extensions.insert(Depth(page.extensions.get().map_or(1, |Depth(depth)| depth + 1)));
     let uri = head.uri.clone();
     let normal = path::normal(uri.path());
-    let matched = proxy.route(&normal, uri.query());
-    let Answer { mut response, outcome, reason, .. } =
-        proxy.answer(&matched, &mut Inbound::new(head, caller)).await?;
+    let (mut matched, mut request) =
+        (proxy.route(&normal, uri.query()), Inbound::new(head, caller));
+    if matched.reads_graphql(uri.path()) {
+        Box::pin(graphql::select(proxy, &mut matched, &mut request, Learning::On)).await;
+    }
+    let Answer { mut response, outcome, reason, .. } = proxy.answer(&matched, &mut request).await?;
     let is_unconfirmed = outcome == Outcome::Stale && reason == Some(Reason::Unconfirmed);
     // An inner page is in memory already, and each of its parts was within the limit.
     let (fell_back, limit) = match response.extensions_mut().remove() {

@@ -8,6 +8,7 @@ mod credentials;
 mod expiry;
 mod flights;
 mod fronts;
+mod graphql;
 mod key;
 mod leaks;
 mod lookalikes;
