@@ -7,7 +7,7 @@ use hyper::body::Body as _;
 
 use super::{Known, Matched, Proxy, prerequisite::hold_body};
 use crate::{
-    message::{Body, Inbound, Problem},
+    message::{Inbound, Problem},
     policy::{
         Posted,
         graphql::{Document, Request, Selection, Sent},
@@ -53,9 +53,9 @@ pub(crate) async fn select<'a>(
         Method::GET | Method::HEAD => inbound.body.is_end_stream(),
         Method::POST => {
             let mut known = Known::default();
-            hold_body(proxy, inbound, &mut known).await;
+            let is_whole = hold_body(proxy, inbound, &mut known).await;
             (found.refusal, found.posted) = (known.refusal, Some(Posted::Write));
-            matches!(inbound.body, Body::Held(_))
+            is_whole
         }
         _ => return,
     };

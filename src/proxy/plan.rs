@@ -138,7 +138,7 @@ impl<'a, 'm> Planner<'a, 'm> {
             (&Method::OPTIONS, Some(Reason::Composed)) => Plan::Compose,
             (_, Some(Reason::Composed)) => self.past_filter(Plan::Compose),
             _ if self.known.posted == Some(Posted::Write) => Plan::Write,
-            _ if graphql.is_some_and(|it| it.is_asking) => {
+            _ if graphql.is_some_and(|it| it.is_asking) && !method::may_write(head) => {
                 Plan::Forward { reason: Reason::UnknownHash, lookup: None }
             }
             (&Method::GET | &Method::HEAD, bypass) => match bypass {

@@ -68,10 +68,9 @@ impl Prerequisite {
                 known.is_within_limits = true;
             }
             Self::Body => {
-                hold_body(proxy, request, known).await;
-                known.posted = Some(match &request.body {
-                    Body::Held(bytes) => graphql::classify(&request.head, bytes),
-                    _ => Posted::Write,
+                known.posted = Some(match hold_body(proxy, request, known).await {
+                    true => graphql::classify(&request.head, request.held_body()),
+                    false => Posted::Write,
                 });
             }
             Self::Log => {
@@ -127,11 +126,13 @@ impl Known {
     }
 }
 
-/// Reads the body into the request. One that doesn't fit stays a stream, and counts as a write.
-pub(super) async fn hold_body(proxy: &Proxy, request: &mut Inbound, known: &mut Known) {
+/// Reads the body into the request. False if it doesn't fit: then it counts as a write.
+pub(super) async fn hold_body(proxy: &Proxy, request: &mut Inbound, known: &mut Known) -> bool {
     let (account, patience) = (&proxy.store.budget.queries, proxy.config.server.stall_timeout.0);
     let body = request.take_body();
-    request.body = match collect(body, account, Reserve::AsRead, MAX_KEYED_BODY, patience).await {
+    let collected = collect(body, account, Reserve::AsRead, MAX_KEYED_BODY, patience).await;
+    let is_whole = matches!(collected, Collected::Whole(_));
+    request.body = match collected {
         Collected::Whole(bytes) => Body::Held(bytes),
         Collected::Unfinished(body, reason) => {
             if reason == Reason::Buffers {
@@ -146,4 +147,5 @@ pub(super) async fn hold_body(proxy: &Proxy, request: &mut Inbound, known: &mut 
             body
         }
     };
+    is_whole
 }

@@ -101,7 +101,7 @@ async function browse ({ posts, users }, servers, useGETForHashedQueries, operat
   for (let step = 0; step < operations; step++) {
     const draw = (/** @type {string} */ what, /** @type {number} */ below) =>
       parseInt(sha256(`${what} ${step}`).slice(0, 8), 16) % below
-    const [kind, user, id] = [draw('kind', 100), draw('user', USERS), draw('post', POSTS)]
+    const [kind, user, id] = [step * 37 % 100, draw('user', USERS), draw('post', POSTS)]
     /** @type {(query: typeof ME, variables?: { id: number }) => Promise<unknown>} */
     const ask = async (query, variables) => (await clients[user].query({ query, variables, fetchPolicy })).data
     if (kind < 3) {

@@ -9,8 +9,8 @@ use sha2::{Digest as _, Sha256};
 
 use crate::policy::key::graphql::parse;
 
-/// Each operation may spread every fragment, so their number bounds the work.
-const MAX_OPERATIONS: usize = 32;
+/// Each operation may spread every fragment, so the work is their number times the text's length.
+const MAX_WORK: usize = 1 << 20;
 
 /// The SHA-256 of a document's text, in lower-case hexadecimal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -74,7 +74,7 @@ fn operations(text: &str, is_in_a_tag: &dyn Fn(&str) -> bool) -> Option<Vec<Oper
     let (mut definitions, mut fragments) = (Vec::new(), Fragments::new());
     for definition in parse(text)?.definitions() {
         match definition {
-            Definition::OperationDefinition(it) if definitions.len() < MAX_OPERATIONS => {
+            Definition::OperationDefinition(it) if definitions.len() * text.len() < MAX_WORK => {
                 definitions.push(it)
             }
             Definition::FragmentDefinition(it) => {

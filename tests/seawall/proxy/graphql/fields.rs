@@ -71,6 +71,7 @@ async fn operations_have_their_own_credentials_lifetime_and_metrics() {
         ask("ann", "{ posts me }").await.outcome(Miss);
         let hits = r#"seawall_requests_total{route="/graphql#posts,tags",outcome="l1_hit"}"#;
         fleet[0].metric_is(hits, 2.0).await;
+        fleet[0].cli(&["top"]).await.says("/graphql#posts,tags");
     }
 }
 
