@@ -58,7 +58,7 @@ pub(crate) struct RouteTable {
     pub cache_methods: Option<Vec<String>>,
     /// The route takes a GraphQL operation whose root fields are all listed, and its tags may name variables. The plain route of the same path takes the rest. Not in `[defaults]`.
     pub graphql_fields: Option<Vec<String>>,
-    /// On a plain GraphQL route: have the client send the document of a persisted query that the fleet doesn't know. Set false if some clients have only hashes. Default: true on a path with `graphql_fields`, and otherwise false.
+    /// On a plain GraphQL route: answer a persisted query whose hash the fleet doesn't know with `PersistedQueryNotFound`, so that the client sends its document. It breaks clients that have only hashes. Default: false.
     pub ask_for_documents: Option<bool>,
     /// Query parameters to leave out of the key and of the fetch. A name may end in `*`.
     pub ignore_query: Vec<String>,
@@ -210,7 +210,7 @@ impl RouteTable {
             },
             graphql_fields,
             field_routes: Vec::new(),
-            ask_for_documents: self.ask_for_documents,
+            ask_for_documents: self.ask_for_documents.unwrap_or(false),
             fingerprint: 0,
             cache,
             learn,

@@ -120,7 +120,7 @@ pub(crate) async fn explain(
 fn advice(reason: Reason, matched: &Matched) -> &'static str {
     let (route, graphql) = (matched.route(), matched.graphql.as_deref());
     match reason {
-        Reason::UnknownHash if graphql.is_some_and(|it| it.is_asking) => {
+        Reason::UnknownHash if graphql.is_some_and(|it| it.asking.is_some()) => {
             "The fleet has no document for this persisted query's hash yet. The client will be asked for it, which purges nothing."
         }
         Reason::Write if matched.selection().is_some() => "The operation is no query.",
@@ -266,6 +266,7 @@ impl Inquiry<'_, '_> {
                 (Outcome::Bypass, Some(self.routed.matched.write_reason()))
             }
             Plan::Compose => (Outcome::Bypass, Some(Reason::Composed)),
+            Plan::AskForDocuments => (Outcome::Refused, Some(Reason::UnknownHash)),
             Plan::Need(_) => (Outcome::Error, None),
         }
     }

@@ -41,7 +41,7 @@ use crate::{
         Audience, Change, Credentials, Freshness, Identity, Keyed, PurgerKind, Strength, Tag,
         Terms, Values, Variant, Withheld,
         freshness::{exchange, revalidation, storing},
-        graphql::reply,
+        graphql::{Selection, reply},
         key::{
             credentials, graphql, token,
             withhold::{remove_evaluated, withhold},
@@ -81,6 +81,7 @@ pub(crate) struct Fill {
     pub learner: Option<Arc<Learner>>,
     report_id: u64,
     body: Bytes,
+    selection: Option<Arc<Selection>>,
     values: Values<'static>,
     priority: Priority,
     admitted: Admitted,
@@ -166,6 +167,7 @@ impl Fill {
             report_id: fastrand::u64(..),
             learner: read.proxy.learner.clone().filter(|_| read.matched.route().learn),
             body: read.body.clone(),
+            selection: read.matched.selection().cloned(),
             values: read.matched.values.to_static(),
             priority,
             admitted,
@@ -611,7 +613,8 @@ impl Fill {
                 verdict.map_err(|NoVerdict| Reason::CallerChanged)?
             }
         };
-        let now = auth.key(&request, request.key(self.peer, &self.body), user.as_deref());
+        let own = request.read_key(self.peer, &self.body, self.selection.as_deref());
+        let now = auth.key(&request, own, user.as_deref());
         if now == Ok(key) { Ok(user) } else { Err(Reason::CallerChanged) }
     }
 

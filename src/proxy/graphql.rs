@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use http::Method;
+use http::{Method, StatusCode, header::ORIGIN};
 use hyper::body::Body as _;
+use serde_json::Value;
 
-use super::{Known, Matched, Proxy, prerequisite::hold_body};
+use super::{Known, Matched, Proxy, Routed, prerequisite::hold_body};
 use crate::{
-    message::{Inbound, Problem},
+    message::{Answer, Inbound, Outcome, Problem, Reason, cors, response},
     policy::{
         Posted,
         graphql::{Document, Request, Selection, Sent},
@@ -28,8 +29,8 @@ pub(crate) struct Graphql {
     pub has_bare_hash: bool,
     /// The fleet doesn't have that document either.
     pub has_unknown_hash: bool,
-    /// The origin is made to ask for it.
-    pub is_asking: bool,
+    /// The reply that has the client send it, under `ask_for_documents`.
+    pub asking: Option<Value>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,62 +61,55 @@ pub(crate) async fn select<'a>(
         _ => return,
     };
     match is_whole.then(|| Request::read(&inbound.head, inbound.held_body())).flatten() {
-        // An origin that didn't check would run this document for all who send the hash.
+        // The origin may run the document or that of the hash, so nothing is known or learned.
         Some(request) if request.operations.iter().any(|sent| sent.is_forged) => {
-            let problem = Problem::bad_request("sha256Hash is not the hash of the query");
-            found.refusal = Some(Box::new(problem));
+            found.posted = Some(Posted::Write);
         }
         Some(request) => {
-            let asks = matched.route().asks_for_documents() && !matched.route().shadow;
-            resolve(proxy, &request, inbound, asks, learning, &mut found).await
-        }
-        None => {}
-    }
-    match &found.selection {
-        Some(selection) => {
-            let is_write = selection.is_write || (is_post && found.has_unknown_hash);
-            found.posted = Some(if is_write { Posted::Write } else { Posted::Queries });
-            if let Some(index) = proxy.config.routes.taker(matched.route(), selection) {
-                (matched.endpoint, matched.index) = (&proxy.endpoints[index], Some(index));
-                matched.values = Selection::fill(Some(selection), matched.route(), &matched.values);
+            resolve(proxy, &request, learning, &mut found).await;
+            let route = matched.route();
+            if found.has_unknown_hash && route.ask_for_documents && !route.shadow {
+                found.asking = request.not_found().filter(|_| inbound.head.method != Method::HEAD);
+            }
+            if found.selection.is_none() && is_post && !found.has_bare_hash {
+                found.posted = Some(classify(&inbound.head, inbound.held_body()));
             }
         }
-        None if is_post && is_whole && !found.has_bare_hash => {
+        None if is_post && is_whole => {
             found.posted = Some(classify(&inbound.head, inbound.held_body()));
         }
         None => {}
     }
+    if let Some(selection) = &found.selection {
+        found.posted = Some(if selection.is_write { Posted::Write } else { Posted::Queries });
+        if let Some(index) = proxy.config.routes.taker(matched.route(), selection) {
+            (matched.endpoint, matched.index) = (&proxy.endpoints[index], Some(index));
+            matched.values = Selection::fill(Some(selection), matched.route(), &matched.values);
+        }
+    }
     matched.graphql = Some(Box::new(found));
 }
 
+/// Executes `Plan::AskForDocuments`.
+pub(super) fn ask(Routed { proxy, matched, request, .. }: &Routed) -> Answer {
+    let reply = matched.graphql.as_ref().and_then(|it| it.asking.as_ref());
+    let mut response = response::json(StatusCode::OK, &reply);
+    let site = request.head.headers.get(ORIGIN).cloned();
+    cors::allow_site(response.headers_mut(), site, &proxy.config.server.cors_origins);
+    Answer::unstored(response, Outcome::Refused, Reason::UnknownHash)
+}
+
 /// Finds each operation's document.
-async fn resolve(
-    proxy: &Proxy,
-    request: &Request,
-    inbound: &mut Inbound,
-    asks: bool,
-    learning: Learning,
-    found: &mut Graphql,
-) {
-    let (mut documents, mut masked) = (Vec::new(), Vec::new());
+async fn resolve(proxy: &Proxy, request: &Request, learning: Learning, found: &mut Graphql) {
+    let mut documents = Vec::new();
     for sent in &request.operations {
         found.has_bare_hash |= sent.text.is_none();
-        if masked.contains(&&sent.hash) {
-            continue;
-        }
-        match document(proxy, sent, learning).await {
-            Some(document) => documents.push(document),
-            None if asks && request.mask(&sent.hash, inbound) => masked.push(&sent.hash),
-            None => return found.has_unknown_hash = true,
-        }
+        documents.extend(document(proxy, sent, learning).await);
     }
-    let selection = if masked.is_empty() {
-        Selection::of(request, &documents)
-    } else {
-        (found.has_unknown_hash, found.is_asking) = (true, true);
-        documents.is_empty().then(Selection::default)
-    };
-    found.selection = selection.map(Arc::new);
+    found.has_unknown_hash = documents.len() < request.operations.len();
+    if !found.has_unknown_hash {
+        found.selection = Selection::of(request, &documents).map(Arc::new);
+    }
 }
 
 async fn document(proxy: &Proxy, sent: &Sent, learning: Learning) -> Option<Arc<Document>> {

@@ -169,6 +169,7 @@ impl Proxy {
                 }
                 Plan::Write => Box::pin(write::answer(routed)).await,
                 Plan::Compose => compose::answer(routed).await,
+                Plan::AskForDocuments => Ok(graphql::ask(routed)),
                 Plan::Refuse(problem) => Err(problem),
             };
         }

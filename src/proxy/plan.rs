@@ -38,6 +38,8 @@ pub(crate) enum Plan {
     },
     Write,
     Compose,
+    /// Has a GraphQL client send the documents of its persisted queries.
+    AskForDocuments,
 }
 
 impl Plan {
@@ -137,10 +139,8 @@ impl<'a, 'm> Planner<'a, 'm> {
         match (&head.method, bypass_reason(self.proxy, self.matched, head)) {
             (&Method::OPTIONS, Some(Reason::Composed)) => Plan::Compose,
             (_, Some(Reason::Composed)) => self.past_filter(Plan::Compose),
+            _ if graphql.is_some_and(|it| it.asking.is_some()) => Plan::AskForDocuments,
             _ if self.known.posted == Some(Posted::Write) => Plan::Write,
-            _ if graphql.is_some_and(|it| it.is_asking) && !method::may_write(head) => {
-                Plan::Forward { reason: Reason::UnknownHash, lookup: None }
-            }
             (&Method::GET | &Method::HEAD, bypass) => match bypass {
                 Some(Reason::MethodOverride) if method::may_write(head) => Plan::Write,
                 Some(reason) => self.bypass(reason, None),
@@ -182,10 +182,8 @@ impl<'a, 'm> Planner<'a, 'm> {
         if !lookup.is_synced && !self.known.has_awaited_log {
             return Plan::Need(Prerequisite::Log);
         }
-        lookup.set_key(match self.matched.selection() {
-            Some(selection) => keyed.operation_key(caller.peer, selection),
-            None => keyed.key(caller.peer, self.request.held_body()),
-        });
+        let selection = self.matched.selection().map(|it| &**it);
+        lookup.set_key(keyed.read_key(caller.peer, self.request.held_body(), selection));
 
         let needs_verdict = matches!(audience, Audience::Members | Audience::OneUser);
         if let Some(auth) = self.proxy.guards.auth.as_ref().filter(|_| needs_verdict) {

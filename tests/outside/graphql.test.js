@@ -10,7 +10,11 @@ import { startStandaloneServer } from '@apollo/server/standalone'
 import { startRedis, startSeawall } from './servers.js'
 
 const [OPERATIONS, POSTS, USERS] = [2000, 50, 20]
-const ROUTES = `
+/**
+ * Apollo Server marks every answer no-store, which `override_private` sets aside.
+ * @param {boolean} asks
+ */
+const routes = asks => `
 [defaults]
 ttl = "5m"
 override_private = true
@@ -19,6 +23,7 @@ override_private = true
 path = "/graphql"
 cache_methods = ["GET", "POST"]
 credentials = "per-user"
+ask_for_documents = ${asks}
 
 [[routes]]
 path = "/graphql"
@@ -121,12 +126,12 @@ async function browse ({ posts, users }, servers, useGETForHashedQueries, operat
 for (const { name, byGet, isAddedLater } of [
   { name: 'by POST', byGet: false, isAddedLater: false },
   { name: 'by GET', byGet: true, isAddedLater: false },
-  { name: 'that the origin knew before Seawall came', byGet: false, isAddedLater: true }
+  { name: 'that the origin knew before Seawall came, with ask_for_documents,', byGet: false, isAddedLater: true }
 ]) {
   test(`persisted queries ${name} hit, and no answer is wrong`, { timeout: 300_000 }, async t => {
     const blog = await startBlog(t)
     if (isAddedLater) assert.ok((await browse(blog, [blog.url], byGet, 200)).mutations > 0)
-    const toml = `[redis]\nurl = "${await startRedis(t)}"\nnamespace = "blog"\n${ROUTES}`
+    const toml = `[redis]\nurl = "${await startRedis(t)}"\nnamespace = "blog"\n${routes(isAddedLater)}`
     const sidecars = await Promise.all([0, 1].map(() => startSeawall(t, blog.url, toml)))
 
     const { requests, hits, mutations } = await browse(blog, sidecars, byGet)

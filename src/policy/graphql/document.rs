@@ -28,11 +28,6 @@ impl DocumentHash {
         is_hash.then(|| Self(text.to_ascii_lowercase()))
     }
 
-    /// A hash for which nobody has a document.
-    pub(super) fn unused() -> Self {
-        Self("0".repeat(Self::DIGITS))
-    }
-
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }

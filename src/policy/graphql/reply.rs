@@ -4,7 +4,15 @@ use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
+
+const NOT_FOUND: &str = "PersistedQueryNotFound";
+const NOT_FOUND_CODE: &str = "PERSISTED_QUERY_NOT_FOUND";
+
+/// What a server answers to a persisted query for whose hash it has no document.
+pub(super) fn not_found() -> Value {
+    json!({ "errors": [{ "message": NOT_FOUND, "extensions": { "code": NOT_FOUND_CODE } }] })
+}
 
 /// Also true of a reply that isn't GraphQL's JSON.
 pub(crate) fn has_errors(body: &[u8]) -> bool {
@@ -20,8 +28,8 @@ pub(crate) fn has_errors(body: &[u8]) -> bool {
 pub(crate) fn asks_for_document(body: &[u8]) -> bool {
     let is_asking = |error: &Value| {
         let message = error["message"].as_str();
-        matches!(message, Some("PersistedQueryNotFound" | "PersistedQueryNotSupported"))
-            || error["extensions"]["code"] == "PERSISTED_QUERY_NOT_FOUND"
+        matches!(message, Some(NOT_FOUND | "PersistedQueryNotSupported"))
+            || error["extensions"]["code"] == NOT_FOUND_CODE
     };
     // An error with a path was raised by a field, so the operation has run.
     let ran_nothing = |reply: &Value| match reply["errors"].as_array().map(Vec::as_slice) {

@@ -4,14 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use http::{Method, request::Parts};
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
-use super::DocumentHash;
+use super::{DocumentHash, reply};
 use crate::{
-    message::{Body, Inbound, headers},
+    message::headers,
     policy::{Digest, key::graphql::may_hide_a_write},
 };
 
@@ -103,23 +102,13 @@ impl Request {
         Some(Self { operations: all.into_iter().map(Sent::of).collect::<Option<_>>()?, is_batch })
     }
 
-    /// Puts a hash that the origin can't know in place of this one. The origin then answers
-    /// `PersistedQueryNotFound` in its own form and with its CORS headers, and the client sends the
-    /// document. False if the hash is escaped, or stands elsewhere in the request too.
-    pub(crate) fn mask(&self, hash: &DocumentHash, inbound: &mut Inbound) -> bool {
-        let uses =
-            self.operations.iter().filter(|it| it.text.is_none() && it.hash == *hash).count();
-        let masked = |text: &str| {
-            (text.matches(hash.as_str()).count() == uses)
-                .then(|| text.replace(hash.as_str(), DocumentHash::unused().as_str()))
-        };
-        if inbound.head.method == Method::POST {
-            let body = str::from_utf8(inbound.held_body()).ok().and_then(masked);
-            body.map(|body| inbound.body = Body::Held(Bytes::from(body))).is_some()
-        } else {
-            let uri = masked(&inbound.head.uri.to_string()).and_then(|it| it.parse().ok());
-            uri.map(|uri| inbound.head.uri = uri).is_some()
-        }
+    /// The reply that has the client send its documents. None if it has sent one, since that
+    /// operation of the batch must run.
+    pub(crate) fn not_found(&self) -> Option<Value> {
+        self.operations.iter().all(|sent| sent.text.is_none()).then(|| match self.is_batch {
+            true => vec![reply::not_found(); self.operations.len()].into(),
+            false => reply::not_found(),
+        })
     }
 }
 

@@ -10,7 +10,6 @@ use crate::policy::{Digest, Route, Values};
 /// A variable with more values leaves its tags wide.
 const MAX_VALUES: usize = 100;
 
-/// The default is that of a request which runs nothing.
 #[derive(Debug, Default)]
 pub(crate) struct Selection {
     pub is_write: bool,

@@ -216,8 +216,10 @@ impl<'a> Keyed<'a> {
         Key(digest.wide())
     }
 
-    /// The key of a GraphQL request, which is the same for a document and for its hash.
-    pub(crate) fn operation_key(&self, peer: Peer, selection: &Selection) -> Key {
+    /// As `key`, but a GraphQL request has the same one with a document as with its hash.
+    #[inline]
+    pub(crate) fn read_key(&self, peer: Peer, body: &[u8], selection: Option<&Selection>) -> Key {
+        let Some(selection) = selection else { return self.key(peer, body) };
         let mut rest = Self::of(self.route, self.head);
         rest.query.retain(|(name, _)| !PARAMETERS.contains(&&**name));
         let parts = [rest.key(peer, &[]).0, selection.digest];

@@ -151,7 +151,7 @@ pub struct Route {
     pub graphql_fields: Vec<String>,
     /// The indexes of the routes with `graphql_fields` that have this plain route's path.
     pub field_routes: Vec<usize>,
-    pub ask_for_documents: Option<bool>,
+    pub ask_for_documents: bool,
     pub expiry: Expiry,
     pub credentials: Credentials,
     /// The fields of `[auth]` in which callers must agree to share an entry.
@@ -197,12 +197,7 @@ impl Route {
     pub(crate) fn reads_graphql(&self, path: &str) -> bool {
         !self.field_routes.is_empty()
             || (self.cache_methods.contains(&Method::POST)
-                && (self.asks_for_documents() || is_graphql_path(path)))
-    }
-
-    /// `graphql_fields` is of no use unless clients can send documents, so there it is the default.
-    pub(crate) fn asks_for_documents(&self) -> bool {
-        self.ask_for_documents.unwrap_or(!self.field_routes.is_empty())
+                && (self.ask_for_documents || is_graphql_path(path)))
     }
 
     pub fn has_ttl(&self) -> bool {

@@ -76,6 +76,31 @@ async fn operations_have_their_own_credentials_lifetime_and_metrics() {
 }
 
 #[tokio::test]
+async fn with_auth_operations_are_stored_for_a_user_or_a_role() {
+    let by_role = "credentials = 'authenticated'\nshare_by = ['role']";
+    let routes = BLOG.replace("credentials = \"strip\"", by_role);
+    for send in [by_post, by_get] {
+        let fleet =
+            blog(&format!("auth = {{ path = '/me', fields.role = '/role' }}{routes}")).await;
+        fleet.origin.on("/me", |seen| {
+            let (id, role) = seen.header("authorization").unwrap().split_once(' ').unwrap();
+            json!({ "id": id, "role": role })
+        });
+        for (user, query, outcome) in [
+            ("ann buyer", "{ me }", Miss),
+            ("ann buyer", "{ me }", L1Hit),
+            ("bob buyer", "{ me }", Miss),
+            ("ann buyer", "{ posts }", Miss),
+            ("bob buyer", "{ posts }", L1Hit),
+            ("cat admin", "{ posts }", Miss),
+        ] {
+            let call = send(&fleet[0], json!({ "query": query })).header("authorization", user);
+            call.await.outcome(outcome);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_mutation_purges_the_tags_that_its_variables_fill() {
     let fleet = blog(BLOG).await;
     let edit = "mutation($input: Edit) { edit(input: $input) }";

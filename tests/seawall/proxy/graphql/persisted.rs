@@ -23,6 +23,10 @@ fn full(query: &str, id: u32) -> Value {
     body
 }
 
+fn asking() -> String {
+    BLOG.replace("cache_methods", "ask_for_documents = true\ncache_methods")
+}
+
 /// The origin starts with these documents, and learns others without checking their hash.
 fn serve(fleet: &Fleet, documents: &[&str]) {
     let known: Mutex<HashSet<_>> = Mutex::new(documents.iter().map(|it| hash(it)).collect());
@@ -48,7 +52,7 @@ async fn a_hash_that_one_sidecar_learns_is_like_its_document_on_all() {
     for send in [by_post, by_get] {
         let fleet = Fleet::start(2, BLOG).await;
         serve(&fleet, &[]);
-        send(&fleet[0], bare(POST, 1)).await.reason(Reason::UnknownHash).body_has(NOT_FOUND);
+        send(&fleet[0], bare(POST, 1)).await.body_has(NOT_FOUND);
         send(&fleet[0], full(POST, 1)).await.outcome(Miss);
         send(&fleet[0], bare(POST, 1)).await.outcome(L1Hit);
         send(&fleet[0], with_id(POST, 1)).await.outcome(L1Hit);
@@ -80,14 +84,33 @@ async fn an_unknown_hash_is_a_write_unless_the_origin_asks_for_its_document() {
 }
 
 #[tokio::test]
-async fn the_client_is_asked_for_a_document_that_only_the_origin_has() {
+async fn a_client_that_has_only_hashes_gets_the_origins_answers() {
+    let fleet = Fleet::without_redis(BLOG).await;
+    serve(&fleet, &[POST, RENAME]);
+    by_get(&fleet[0], bare(POST, 1)).await.body_has("ran");
+    by_post(&fleet[0], bare(RENAME, 1)).await.reason(Reason::UnknownHash).body_has("ran");
+    assert_eq!(fleet.origin.last("POST /graphql").json(), bare(RENAME, 1));
+    by_get(&fleet[0], bare(POST, 1)).await.outcome(Miss);
+}
+
+#[tokio::test]
+async fn the_client_can_be_asked_for_a_document_that_only_the_origin_has() {
     for send in [by_post, by_get] {
-        let fleet = Fleet::without_redis(BLOG).await;
+        let cors = "server.cors_origins = ['https://app.example']";
+        let fleet = Fleet::without_redis(&format!("{cors}\n{}", asking())).await;
         serve(&fleet, &[POST, RENAME]);
-        send(&fleet[0], bare(POST, 1)).await.body_has(NOT_FOUND);
+        let asked = send(&fleet[0], bare(POST, 1)).header("origin", "https://app.example").await;
+        asked.status(200).reason(Reason::UnknownHash).body_has(NOT_FOUND);
+        asked.header("access-control-allow-origin", "https://app.example");
         send(&fleet[0], full(POST, 1)).await.outcome(Miss);
-        by_post(&fleet[0], bare(RENAME, 1)).await.body_has(NOT_FOUND);
+        let batch = by_post(&fleet[0], json!([bare(POST, 1), bare(RENAME, 1)])).await.json();
+        assert_eq!(batch, json!([asked.json(), asked.json()]));
         send(&fleet[0], bare(POST, 1)).await.outcome(L1Hit);
+        assert_eq!(fleet.origin.count("/graphql"), 1);
+
+        let mixed = json!([full(POST, 1), bare(RENAME, 1)]);
+        by_post(&fleet[0], mixed.clone()).await.outcome(Bypass);
+        assert_eq!(fleet.origin.last("POST /graphql").json(), mixed);
     }
 }
 
@@ -107,16 +130,20 @@ async fn an_origin_that_has_forgotten_a_hash_gets_its_document_again() {
 }
 
 #[tokio::test]
-async fn a_forged_hash_teaches_neither_the_fleet_nor_the_origin() {
+async fn a_forged_hash_is_a_write_and_teaches_nothing() {
     let fleet = Fleet::without_redis(BLOG).await;
     serve(&fleet, &[]);
+    let list = || by_post(&fleet[0], full("{ posts }", 1));
+    list().await.outcome(Miss);
     for (claimed, sent) in [(RENAME, POST), (POST, RENAME)] {
         let mut forged = bare(claimed, 1);
         forged["query"] = sent.into();
-        by_post(&fleet[0], forged.clone()).await.status(400);
-        by_get(&fleet[0], forged).await.status(400);
+        for send in [by_get, by_post] {
+            send(&fleet[0], forged.clone()).await.reason(Reason::Write).body_has("ran");
+            list().await.outcome(Miss);
+        }
+        assert_eq!(fleet.origin.seen("POST /graphql").iter().nth_back(1).unwrap().json(), forged);
     }
-    assert_eq!(fleet.origin.count("/graphql"), 0);
     for query in [POST, RENAME] {
         by_post(&fleet[0], bare(query, 1)).await.reason(Reason::UnknownHash);
     }
@@ -144,7 +171,7 @@ async fn redis_holds_no_literal_and_gets_back_what_it_loses() {
 
 #[tokio::test]
 async fn explain_learns_nothing_and_advises_nothing_that_is_set() {
-    let fleet = Fleet::without_redis(BLOG).await;
+    let fleet = Fleet::without_redis(&asking()).await;
     assert_eq!(explain(&fleet[0], full(POST, 1)).await["tags"], json!(["post:1"]));
     for (body, reason) in [(bare(POST, 1), "unknown_hash"), (full(RENAME, 1), "write")] {
         let told = explain(&fleet[0], body).await;
