@@ -66,6 +66,7 @@ def show_replay(found: Replay) -> bool:
     print(f"| Wrong answers | | {len(found.wrong)} | {found.varnish_wrong} |")
     print(f"\nThe application's CPU time: {found.direct_cpu_seconds:.1f} s alone,", end=" ")
     print(f"{found.cpu_seconds:.1f} s behind Seawall.\n\nMisses whose answer had not changed:")
+    print(f"{found.fetches - found.awaited_fetches:6} hits that were checked or refreshed")
     for (kind, cache_status), count in found.misses.most_common(2 * SHOWN):
         print(f"{count:6} {kind}: {cache_status}")
     show_wrong(found.wrong)

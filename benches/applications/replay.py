@@ -17,6 +17,8 @@ class Replay:
     wrong: list[str] = field(default_factory=list)
     varnish_wrong: int = 0
     fetches: int = 0
+    awaited_fetches: int = 0
+    """The others were made in the background, to check or refresh an entry."""
     varnish_fetches: int = 0
     cpu_seconds: float = 0
     direct_cpu_seconds: float = 0
@@ -33,7 +35,7 @@ def replay(stand: Stand, operations: int, seed: int) -> Replay:
     def count_totals(sign: int) -> None:
         # Counting in the application's log makes a verified hit a miss.
         result.fetches += sign * stand.behind_seawall.fetches()
-        result.varnish_fetches += sign * stand.behind_varnish.fetches()
+        result.varnish_fetches += sign * stand.mirror.fetches
         result.cpu_seconds += sign * cached.cpu_seconds()
         result.direct_cpu_seconds += sign * direct.cpu_seconds()
 
@@ -52,7 +54,9 @@ def replay(stand: Stand, operations: int, seed: int) -> Replay:
         previous[read] = own.digest
         result.reads += 1
         result.ceiling += repeated
+        stand.mirror.answer = own.answer
         result.varnish_wrong += stand.read(stand.varnish.port, read) != own
+        result.awaited_fetches += seen.fetched
         if repeated and seen.fetched:
             result.misses[read.kind, seen.cache_status] += 1
         if seen != own:
@@ -62,7 +66,9 @@ def replay(stand: Stand, operations: int, seed: int) -> Replay:
 
 
 def difference(seen: Seen, own: Seen) -> str:
-    pairs = enumerate(zip(seen.body, own.body, strict=False))
+    pairs = enumerate(zip(seen.answer.body, own.answer.body, strict=False))
     start = max(0, next((at for at, (a, b) in pairs if a != b), 0) - 30)
-    got, expected = (f"{one.status} {one.body[start : start + 100]!r}" for one in (seen, own))
+    got, expected = (
+        f"{one.status} {one.answer.body[start : start + 100]!r}" for one in (seen, own)
+    )
     return f"[{seen.cache_status}] gave {got}, and the application {expected}"

@@ -1,4 +1,4 @@
-"""Three copies of an application: one asked directly, one behind Seawall, one behind Varnish."""
+"""Two copies of an application, one asked directly and one behind Seawall, and Varnish."""
 
 import hashlib
 import re
@@ -6,8 +6,10 @@ import secrets
 from dataclasses import dataclass, field
 
 from applications.application import Application
+from applications.mirror import Mirror
 from applications.workload import Draw, HttpWrite, Read, send
 from harness import peers, seawall
+from harness.client import Answer
 from harness.lab import LOOPBACK, require, wait_for
 from harness.redis import Redis
 
@@ -33,7 +35,7 @@ class Seen:
     status: int
     location: str | None
     digest: bytes
-    body: bytes = field(compare=False)
+    answer: Answer = field(compare=False)
     cache_status: str = field(compare=False)
 
     @property
@@ -47,8 +49,8 @@ class Stand:
         self.application, self.control = application, control
         lab, database, key = application.lab, application.database, secrets.token_hex(16)
         database.follow_every_table()
-        self.direct, self.behind_seawall, self.behind_varnish = instances = [
-            application.start({"SEAWALL_REPORT_KEY": given}) for given in ("", key, "")
+        self.direct, self.behind_seawall = instances = [
+            application.start({"SEAWALL_REPORT_KEY": given}) for given in ("", key)
         ]
         draw = Draw("warm up")
         for read in [application.read(draw) for _ in range(WARM_UP_READS)]:
@@ -58,7 +60,8 @@ class Stand:
         learn = LEARN.format(kind=database.kind, url=database.url, key=key, more=more_defaults)
         toml = CONTROL if control else learn
         self.sidecars = seawall.start_fleet(lab, self.behind_seawall, Redis(lab), 2, toml)
-        self.varnish = peers.varnish(lab, self.behind_varnish, vcl="applications.vcl")
+        self.mirror = Mirror(lab)
+        self.varnish = peers.varnish(lab, self.mirror, vcl="applications.vcl")
         self.sync(patience=60)
 
     def read(self, port: int, read: Read) -> Seen:
@@ -68,7 +71,7 @@ class Stand:
             require("Seawall-Reads" not in answer.headers, "a report reached a client")
         cache_status = re.sub(r"; ttl=-?\d+", "", answer.headers.get("Cache-Status", ""))
         digest = hashlib.sha256(answer.body).digest()
-        return Seen(answer.status, answer.headers["Location"], digest, answer.body, cache_status)
+        return Seen(answer.status, answer.headers["Location"], digest, answer, cache_status)
 
     def write(self, draw: Draw) -> HttpWrite | str:
         """Makes a write and waits for its end. A third go straight to the database."""
