@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime},
 };
 
 use futures_util::FutureExt;
@@ -21,7 +21,7 @@ use super::{
     subscription::Subscription,
     tables::Tables,
 };
-use crate::policy::invalidation::signal::Era;
+use crate::{policy::invalidation::signal::Era, system::clock::millis_at};
 
 const ASK_EVERY: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -199,8 +199,8 @@ impl Follower {
         last: u64,
         catalog: u64,
     ) -> Result<Era, crate::redis::Error> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let era = Era { number: last.saturating_add(1).max(now.as_millis() as u64), catalog };
+        let now = millis_at(SystemTime::now());
+        let era = Era { number: last.saturating_add(1).max(now), catalog };
         let saved = Saved { era: Some(era), ..Saved::default() };
         self.checkpoint.write(turn, Mode::Reset, &saved).await.map(|_| era)
     }

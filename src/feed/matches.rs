@@ -10,7 +10,10 @@ use super::{
     row::{Operation, Row},
     tables::Learned,
 };
-use crate::policy::{Change, Prehashed, Strength, Tag, invalidation::row_pattern::RowPattern};
+use crate::policy::{
+    Change, Prehashed, Strength, Tag,
+    invalidation::row_pattern::{self, RowPattern},
+};
 
 /// Past this many tags for one table, the patterns that would add more are purged for all values.
 const MAX_TAGS: usize = 5000;
@@ -82,7 +85,7 @@ fn side_tags(
     pattern: &RowPattern,
     spell: impl Fn(usize) -> Vec<String>,
 ) -> Option<Vec<Tag>> {
-    let mut combinations = vec![SmallVec::<[u64; 4]>::new()];
+    let mut lists = Vec::new();
     for column in pattern.key_columns() {
         let key_type = table.key_types.get(column)?.as_ref()?;
         let spellings = Some(spell(column)).filter(|spellings| !spellings.is_empty())?;
@@ -94,11 +97,7 @@ fn side_tags(
                 _ => {}
             }
         }
-        let longer =
-            |start: &SmallVec<_>, value: &u64| start.iter().chain([value]).copied().collect();
-        combinations = (combinations.iter())
-            .flat_map(|start| values.iter().map(move |value| longer(start, value)))
-            .collect();
+        lists.push(values);
     }
-    Some(combinations.into_iter().map(|values| pattern.tag_for(values)).collect())
+    Some(row_pattern::product(lists).into_iter().map(|values| pattern.tag_for(values)).collect())
 }

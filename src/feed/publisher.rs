@@ -4,7 +4,7 @@
 use std::{
     collections::HashMap,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime},
 };
 
 use parking_lot::Mutex;
@@ -32,6 +32,7 @@ use crate::{
             signal::{Era, Signal},
         },
     },
+    system::clock::millis_at,
 };
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -273,8 +274,7 @@ impl<'a> Publisher<'a> {
     }
 
     fn era_age(&self) -> Duration {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        now.saturating_sub(Duration::from_millis(self.era.number))
+        Duration::from_millis(millis_at(SystemTime::now()).saturating_sub(self.era.number))
     }
 }
 

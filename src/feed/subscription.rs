@@ -28,6 +28,7 @@ use crate::{
             signal::{FeedKey, Signal},
         },
     },
+    system::clock::millis,
     telemetry::ChangeMetrics,
 };
 
@@ -176,7 +177,7 @@ impl Subscription {
         let (token, (answer, answered)) = (fastrand::u64(..), oneshot::channel());
         self.waiters.lock().insert(token, answer);
         scopeguard::defer! { self.waiters.lock().remove(&token); }
-        let span = span.as_millis().try_into().unwrap_or(u64::MAX);
+        let span = millis(span);
         self.fleet.announce(self.signals([Signal::Ask { token, span, is_thorough }]));
         timeout(PATIENCE, answered).await.is_ok()
     }

@@ -11,9 +11,10 @@ use super::{
 use crate::{
     feed::{
         catalog::{Catalog, Relation},
-        lookup::{Combination, Condition, Dependency, LookUp},
+        key_type::KeyType,
+        lookup::{Condition, Dependency, LookUp},
     },
-    policy::invalidation::row_pattern::{MAX_KEY_COLUMNS, RowPattern, TableId},
+    policy::invalidation::row_pattern::{self, MAX_KEY_COLUMNS, RowPattern, TableId},
 };
 
 const MAX_LOOK_UPS: usize = 8;
@@ -42,7 +43,10 @@ struct Bound {
     unkeyed: RowPattern,
     /// In the order of their columns.
     keys: Vec<Key>,
+    /// Emptied once it is narrowed by a look-up, or is the source of one.
     links: Vec<Link>,
+    /// Its own keys may leave much of the table: each is a boolean or leads no index.
+    is_broad: bool,
     wide: Wide,
 }
 
@@ -55,6 +59,7 @@ impl Reads {
         let start = self.occurrences.len();
         for planned in &plan.occurrences {
             let (mut keys, mut wide) = (Vec::new(), planned.wide);
+            let mut is_broad = true;
             if let Some(table) = self.catalog.relation(planned.unkeyed.table) {
                 for (column, terms) in &planned.constants {
                     match Key::of_terms(table, *column, terms, shape, self.catalog.dialect) {
@@ -63,25 +68,31 @@ impl Reads {
                     }
                 }
                 choose(&mut keys, table);
+                is_broad = keys.iter().all(|key| {
+                    !leads_index(key, table)
+                        || table.columns[key.column].key == Some(KeyType::Boolean)
+                });
             }
-            let links = planned.links.iter().filter(|_| keys.is_empty()).map(|link| {
+            let has_room = is_broad && keys.len() < MAX_KEY_COLUMNS;
+            let is_open = |link: &&Link| has_room && keys.iter().all(|it| it.column != link.column);
+            let links = planned.links.iter().filter(is_open).map(|link| {
                 let occurrence = start + link.source.occurrence;
                 Link { source: Cell { occurrence, ..link.source }, ..*link }
             });
             let links = links.collect();
-            self.occurrences.push(Bound { unkeyed: planned.unkeyed, keys, links, wide });
+            self.occurrences.push(Bound { unkeyed: planned.unkeyed, keys, links, is_broad, wide });
         }
     }
 
-    /// Values flow only to an occurrence that has no key, from one that has. If they flowed back,
-    /// the source's tag would miss the very changes that make the look-up's result wrong.
+    /// Values flow only to a broad occurrence, and never to one that has been a source. If they
+    /// flowed back, the source's tag would miss the very changes that make the look-up's result wrong.
     pub fn next_lookup(&mut self) -> Option<LookUp> {
         while self.asked.len() < MAX_LOOK_UPS {
-            let unkeyed = self.occurrences.iter().filter(|it| it.keys.is_empty());
-            let sources = unkeyed.flat_map(|it| &it.links).map(|link| link.source);
+            let sources = self.occurrences.iter().flat_map(|it| &it.links).map(|link| link.source);
             let sources = sources.filter(|source| !self.asked.contains(source));
             let (_, source) = sources.filter_map(|it| Some((self.rank(it)?, it))).min()?;
             self.asked.push(source);
+            self.occurrences[source.occurrence].links.clear();
             let lookup = self.lookup(source)?;
             if lookup.conditions.iter().all(|condition| !condition.values.is_empty()) {
                 return Some(lookup);
@@ -94,13 +105,17 @@ impl Reads {
     /// Takes what the last look-up found, or None if it failed.
     pub fn resolve(&mut self, found: Option<&[String]>) {
         let (Some(source), Some(found)) = (self.asked.last(), found) else { return };
-        for bound in self.occurrences.iter_mut().filter(|it| it.keys.is_empty()) {
+        for bound in &mut self.occurrences {
             let link = bound.links.iter().find(|link| link.source == *source);
             let Some((link, table)) = link.zip(self.catalog.relation(bound.unkeyed.table)) else {
                 continue;
             };
             let key = Key::of_spellings(table, link.column, found.to_vec(), self.catalog.dialect);
-            bound.keys.extend(key.ok().filter(|key| key.values.len() <= MAX_COMBINATIONS));
+            let fits = |key: &Key| key.values.len() * combinations(&bound.keys) <= MAX_COMBINATIONS;
+            if let Some(key) = key.ok().filter(fits) {
+                bound.keys.insert(bound.keys.partition_point(|it| it.column < key.column), key);
+                (bound.links, bound.is_broad) = (Vec::new(), false);
+            }
         }
     }
 
@@ -127,14 +142,15 @@ impl Reads {
     }
 
     /// Lower for a look-up that should find fewer values. None if there can be none.
-    fn rank(&self, source: Cell) -> Option<(bool, usize)> {
+    fn rank(&self, source: Cell) -> Option<(bool, bool, usize)> {
         let bound = &self.occurrences[source.occurrence];
-        let indexes = &self.catalog.relation(bound.unkeyed.table)?.indexes;
+        let table = self.catalog.relation(bound.unkeyed.table)?;
         let is_key = |column: &usize| bound.keys.iter().any(|key| key.column == *column);
-        let is_indexed = indexes.iter().any(|index| index.columns.first().is_some_and(is_key));
-        let is_unique = indexes.iter().any(|it| it.is_unique && it.columns.iter().all(is_key));
+        let is_indexed = bound.keys.iter().any(|key| leads_index(key, table));
+        let is_unique =
+            table.indexes.iter().any(|it| it.is_unique && it.columns.iter().all(is_key));
         let is_spelt = bound.keys.iter().all(|key| key.spellings.is_some());
-        (is_indexed && is_spelt).then(|| (!is_unique, combinations(&bound.keys)))
+        (is_indexed && is_spelt).then(|| (bound.is_broad, !is_unique, combinations(&bound.keys)))
     }
 
     fn lookup(&self, source: Cell) -> Option<LookUp> {
@@ -158,12 +174,7 @@ impl Reads {
 impl Bound {
     fn dependency(&self) -> Dependency {
         let keyed = RowPattern::new(self.unkeyed.table, self.keys.iter().map(|key| key.column), []);
-        let keys = self.keys.iter().fold(vec![Combination::new()], |starts, key| {
-            let longer = starts.iter().flat_map(|start| {
-                key.values.iter().map(|value| start.iter().chain([value]).copied().collect())
-            });
-            longer.collect()
-        });
+        let keys = row_pattern::product(self.keys.iter().map(|key| &key.values));
         Dependency {
             pattern: RowPattern { reads: keyed.reads | self.unkeyed.reads, ..keyed },
             keys,
@@ -175,12 +186,15 @@ fn combinations(keys: &[Key]) -> usize {
     keys.iter().map(|key| key.values.len()).product()
 }
 
+fn leads_index(key: &Key, table: &Relation) -> bool {
+    table.indexes.iter().any(|index| index.columns.first() == Some(&key.column))
+}
+
 /// Keeps each column once, and as many as fit a pattern.
 fn choose(keys: &mut Vec<Key>, table: &Relation) {
     keys.sort_by_key(|key| (key.column, key.values.len()));
     keys.dedup_by_key(|key| key.column);
-    let leads = |key: &Key| table.indexes.iter().any(|it| it.columns.first() == Some(&key.column));
-    keys.sort_by_key(|key| !leads(key));
+    keys.sort_by_key(|key| !leads_index(key, table));
     keys.truncate(MAX_KEY_COLUMNS);
     // A long list is most likely of ids, and a short one of states, which narrow less.
     keys.sort_by_key(|key| (key.values.len() > 1, Reverse(key.values.len())));

@@ -1,7 +1,7 @@
 //! Reads single nodes of the parser's tree.
 
 use sqlparser::ast::{
-    Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem,
+    Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Select, SelectItem, UnaryOperator,
 };
 
 use super::refusal::{Refusal, UNKNOWN_SYNTAX};
@@ -52,6 +52,19 @@ pub(super) fn unwrapped(mut expr: &Expr) -> &Expr {
         expr = inner;
     }
     expr
+}
+
+/// For `x`, `NOT x`, `x IS TRUE` or `x IS FALSE`: `x`, and its value where the condition is true.
+pub(super) fn truth_test(condition: &Expr) -> (&Expr, bool) {
+    let (mut tested, mut value) = match condition {
+        Expr::IsTrue(inner) => (&**inner, true),
+        Expr::IsFalse(inner) => (&**inner, false),
+        _ => (condition, true),
+    };
+    while let Expr::UnaryOp { op: UnaryOperator::Not, expr } = unwrapped(tested) {
+        (tested, value) = (expr, !value);
+    }
+    (tested, value)
 }
 
 pub(super) fn column_idents(expr: &Expr) -> Option<Vec<&Ident>> {

@@ -64,6 +64,7 @@ fn analyzer_with(dialect: Dialect, change: impl Fn(&mut Definitions)) -> Analyze
         table("posts", "id:int! slug:text! author:int+ state:text title words:generated"),
         table("likes", "id:int! post:int+ who:int+"),
         table("tags", "id:int! label:text! hidden:invisible"),
+        table("links", "post:int+ live:bool+"),
         table("post_tags", "post:int+ tag:int+"),
         Relation { unfollowed: Some(Unfollowed::Unpublished), ..table("secrets", "id:int") },
         table("events", "id:int! day:int"),
@@ -188,6 +189,23 @@ fn only_equalities_in_the_top_level_and_are_keys() {
         select 1 from users where mood = 'b' and email = 'a' and token = null and name = 'a' and id = 1 => users(id=1, name=a, token=null, email=a)
         select 1 from posts where id = 1; select 1 from likes where id = ? <- [2] => likes(id=2) posts(id=1)
     ");
+}
+
+#[test]
+fn a_boolean_column_alone_is_a_key_where_it_has_only_two_values() {
+    check(&[Postgres], "
+        select 1 from users where active and id = 1 => users(id=1, active=1)
+        select 1 from users u where not u.active => users(active=0)
+        select 1 from users where not (not active) => users(active=1)
+        select 1 from users where active is true => users(active=1)
+        select 1 from users where (not active) is false => users(active=1)
+        select 1 from users where active is not true and not active is true and not (active is false) => users
+        select 1 from users where active is null and not active = true and (active or id = 1) => users
+        select 1 from users where id between 1 and 2 and not (active and id = 1) => users
+        select 1 from users u left join links l on u.active and l.live => links(live=1) users
+        select 1 from (select active from users limit 1) d where active => users
+    ");
+    check(&[MySql], "select 1 from users where active and not id and id is true => users");
 }
 
 #[test]
@@ -317,6 +335,21 @@ fn looked_up_values_flow_one_way_to_an_occurrence_without_a_key() {
     ");
     check(&[MySql], "
         select 1 from posts p join likes l on l.post = p.id where author = '9007199254740993' => likes posts(author=?)
+    ");
+}
+
+#[test]
+fn a_look_up_adds_to_broad_keys_unless_they_have_been_its_source() {
+    check(BOTH, "
+        select 1 from posts p join likes l on l.post = p.id where l.who = 1 and p.state = 'a' => likes(who=1) posts(id=41, state=a) [likes.post by who]
+        select 1 from posts p join tags t on t.label = p.state where t.id = 1 and p.state = 'a' => posts(state=a) tags(id=1, label=a)
+        select 1 from likes l left join posts p on l.post = p.id and p.state = 'a' where l.who = 1 => likes(who=1) posts(id=41, state=a) [likes.post by who]
+        select 1 from posts p left join likes l on l.post = p.id and l.who = 1 where p.state = 'a' => likes(who=1) posts(state=a)
+    ");
+    check(&[Postgres], "
+        select 1 from links k join likes l on l.post = k.post where k.live and l.who in (1, 2) => likes(who=1|2) links(post=41, live=1) [likes.post by who]
+        select 1 from links k join posts p on p.id = k.post where k.live => links(live=1) posts(id=41) [links.post by live]
+        select 1 from links a join links b using (post) where a.live and not b.live => links(live=1) links(post=41, live=0) [links.post by live]
     ");
 }
 

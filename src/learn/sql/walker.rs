@@ -14,6 +14,7 @@ use sqlparser::ast::{
 };
 
 use super::{
+    constant::Constant,
     functions,
     graph::{Cell, Equality, Graph, Origin, Values},
     lexer::{self, Token},
@@ -22,7 +23,9 @@ use super::{
     refusal::{Name, Refusal, UNKNOWN_SYNTAX},
     scope::{Field, Fields, Layer, Meaning, Namespace, Scope, Source, column_name, table_name},
     shape::Shape,
-    syntax::{Kept, alias_of, check_clauses, column_idents, idents, kind_of, unwrapped},
+    syntax::{
+        Kept, alias_of, check_clauses, column_idents, idents, kind_of, truth_test, unwrapped,
+    },
     tables::{self, Named},
     terms::Terms,
 };
@@ -583,7 +586,15 @@ impl<'c> Walker<'c> {
                     self.tie(column, |terms| terms.of_list(std::slice::from_ref(other))),
                 ))
             }
-            _ => Mentions::visit(self, conjunct, scope).map(|()| Vec::new()),
+            _ => {
+                Mentions::visit(self, conjunct, scope)?;
+                let (tested, value) = truth_test(conjunct);
+                let target = self.operand(tested, scope)?;
+                let flag =
+                    target.filter(|it| self.graph.column(it.cell).key == Some(KeyType::Boolean));
+                let term = |_: Terms| Some(vec![Term::Fixed(Constant::Boolean(value))]);
+                Ok(Vec::from_iter(self.tie(flag, term)))
+            }
         }
     }
 

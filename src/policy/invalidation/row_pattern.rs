@@ -1,5 +1,7 @@
 //! Which changes to a table's rows matter to a statement.
 
+use smallvec::SmallVec;
+
 use crate::policy::{Digest, Tag};
 
 pub(crate) const MAX_KEY_COLUMNS: usize = 4;
@@ -79,6 +81,18 @@ impl RowPattern {
         let all = values.into_iter().fold(digest.number(own), |digest, value| digest.number(value));
         Tag(own & MARK | all.narrow() & !MARK)
     }
+}
+
+/// Every way to take one value from each key column's list.
+pub(crate) fn product<T: Copy>(
+    lists: impl IntoIterator<Item = impl AsRef<[T]>>,
+) -> Vec<SmallVec<[T; MAX_KEY_COLUMNS]>> {
+    lists.into_iter().fold(vec![SmallVec::new()], |starts, list| {
+        let longer = starts.iter().flat_map(|start| {
+            list.as_ref().iter().map(|value| start.iter().chain([value]).copied().collect())
+        });
+        longer.collect()
+    })
 }
 
 /// On the entries of one kind that have just these patterns, which must be sorted.

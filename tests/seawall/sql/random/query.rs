@@ -319,6 +319,10 @@ impl<'a> Generator<'a> {
         }
         let [one, two] = [(); 2].map(|()| self.constant(of));
         match self.rng.u8(..24) {
+            8.. if of == Type::Boolean && self.rng.bool() => {
+                let test = pick(self.rng, &["", "", " IS TRUE", " IS FALSE", " IS NOT TRUE"]);
+                format!("{}{column}{test}", pick(self.rng, &["", "NOT "]))
+            }
             0 => format!("({column} = {one} OR {})", self.condition(own, outer)),
             1 => format!(
                 "{column} = {one} {} {}",
