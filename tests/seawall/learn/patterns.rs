@@ -36,15 +36,6 @@ async fn patterns_outlive_their_follower_and_are_asked_for_again_when_redis_lose
     blog.learn(&POSTS).await;
     let rename = |title| format!("UPDATE posts SET title = '{title}' WHERE id = 1");
 
-    let before = blog.serials(&POSTS).await;
-    for _ in 0..2 {
-        let is_first = blog.fleet[0].metric(FOLLOWING).await == 1.0;
-        blog.fleet.restart(usize::from(!is_first)).await;
-        up_to_date(&blog.fleet).await;
-    }
-    assert_eq!(blog.serials(&POSTS).await, before);
-    assert_eq!(blog.purged(&POSTS, blog.change(&rename("one"))).await, ["/posts/a"]);
-
     for key in blog.fleet.redis().keys("*changes*").await {
         blog.fleet.redis().run(&["DEL", &key]).await;
     }
@@ -55,6 +46,16 @@ async fn patterns_outlive_their_follower_and_are_asked_for_again_when_redis_lose
     blog.fleet[1].get("/posts/a").await.body("three");
     blog.learn(&POSTS).await;
     assert_eq!(blog.purged(&POSTS, blog.change(&rename("four"))).await, ["/posts/a"]);
+
+    // Last, since some seconds after a kill the fleet makes every entry unconfirmed.
+    let before = blog.serials(&POSTS).await;
+    for _ in 0..2 {
+        let is_first = blog.fleet[0].metric(FOLLOWING).await == 1.0;
+        blog.fleet.restart(usize::from(!is_first)).await;
+        up_to_date(&blog.fleet).await;
+    }
+    assert_eq!(blog.serials(&POSTS).await, before);
+    assert_eq!(blog.purged(&POSTS, blog.change(&rename("one"))).await, ["/posts/a"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
