@@ -16,9 +16,13 @@ use crate::{
     message::{Body, Problem},
 };
 
+/// Limit: Paths in a batch, where each list of a merged page counts as one. 413.
 const MAX_BATCH: usize = 256;
+/// Limit: Ids that one call takes from a sequence. 413.
 const MAX_IDS: usize = 10_000;
+/// Limit: Lists in one push. 413.
 const MAX_PUSH: usize = 10_000;
+/// Limit: Size of an Idempotency-Key. 400.
 const MAX_KEY: usize = 256;
 
 #[derive(Deserialize)]

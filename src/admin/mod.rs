@@ -30,7 +30,9 @@ use crate::{
     system::text::without_bom,
 };
 
+/// Limit: Size of an admin call's body. 413, and nothing changes.
 const MAX_BODY: usize = 1 << 20;
+/// Limit: Time to send an admin call's body. The call is refused, and nothing changes.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) type Reply = Result<Response<Body>, Problem>;

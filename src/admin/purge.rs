@@ -19,6 +19,7 @@ use crate::{
     system::Millis,
 };
 
+/// Limit: Paths, tags or ids in one admin call. 413, and nothing changes.
 const MAX_ITEMS: usize = 10_000;
 
 /// A purge that waits for its time.

@@ -35,6 +35,7 @@ use crate::{
     },
 };
 
+/// Limit: Connections to the admin port. The longest idle are closed, and new ones wait.
 const ADMIN_CONNECTIONS: usize = 1024;
 /// For each of the last steps of a drain.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);

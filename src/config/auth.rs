@@ -20,6 +20,7 @@ use crate::{
     system::{Millis, clock::millis},
 };
 
+/// Limit: Names in `auth.fields`. The configuration is refused.
 const MAX_FIELDS: usize = 16;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -27,11 +28,11 @@ const MAX_FIELDS: usize = 16;
 pub(crate) struct AuthTable {
     /// An origin path that says who the caller is. It is called with the request's credentials, Host and keyed headers.
     pub path: Option<String>,
-    /// With `path`: how long a verdict is kept. A write by its user drops it. Default: "10s".
+    /// With `path`: how long its result is kept. A write by its user drops it. Default: "10s".
     pub ttl: Option<Span>,
     /// Verify JSON Web Tokens, in place of calls to `path`.
     pub jwt: Option<JwtTable>,
-    /// Where a 2xx answer or a token's claims name the user: a JSON pointer, or "header:NAME". Default: "/id", or "/sub" with `jwt`.
+    /// Where a 2xx response or a token's claims name the user: a JSON pointer, or "header:NAME". Default: "/id", or "/sub" with `jwt`.
     pub user: Option<String>,
     /// More about the caller, by name, each found like `user`: { role = "/role" }. For `share_by` and tags.
     #[serde(default)]

@@ -11,8 +11,11 @@ use crate::message::report::ReportKey;
 use crate::policy::{Digest, FilterKey, Pattern, Routes, Template, invalidation::signal::FeedKey};
 
 const MIN_REPORT_KEY: usize = 16;
+/// Limit: Tables in `changes.tables`. The configuration is refused.
 const MAX_TABLES: usize = 256;
 /// Each column may have several spellings, and a template is filled with every combination.
+///
+/// Limit: Columns in one template of `changes.tables`. The configuration is refused.
 const MAX_COLUMNS_PER_TEMPLATE: usize = 4;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -22,6 +22,7 @@ use crate::{
     },
 };
 
+/// Limit: Parts of a composed page. The configuration is refused.
 const MAX_PARTS: usize = 32;
 
 /// One part of a page. It has one of `get`, `counter`, `count`, `set` and `list`.
@@ -48,7 +49,7 @@ pub(crate) struct PartTable {
     pub with: Vec<String>,
     /// Default: the route's `timeout`; without one, "1s" if there is a `fallback`, else `origin.timeout`.
     pub timeout: Option<Span>,
-    /// Stands in for the part if it fails. Without one, the page fails.
+    /// Replaces the part if it fails. Without one, the page fails.
     pub fallback: Option<Value>,
 }
 

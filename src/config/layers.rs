@@ -11,10 +11,11 @@ use crate::policy::{Pattern, Routes, Template};
 
 /// The items on a page of a list, unless the caller says otherwise.
 pub(crate) const DEFAULT_LIMIT: usize = 20;
+/// Limit: Items on a page of a list. 400.
 pub(crate) const MAX_LIMIT: usize = 1000;
-/// The lists of one merged page.
+/// Limit: Lists in one merged page. 413.
 pub(crate) const MAX_MERGED: usize = 100;
-/// The `limit`s of all the lists that one call reads, together.
+/// Limit: The `limit`s of all the lists that one call reads, together. 413.
 pub(crate) const MAX_ITEMS: usize = 10_000;
 const MAX_SEGMENT: u64 = 100_000;
 

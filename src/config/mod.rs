@@ -44,10 +44,10 @@ pub struct Overrides {
     /// The API to cache, such as http://127.0.0.1:3000.
     #[arg(long, value_name = "URL")]
     pub origin: Option<String>,
-    /// How long answers are fresh, on routes that don't say. Without it, the origin's headers decide.
+    /// How long responses are fresh, on routes that don't say. Without it, the origin's headers decide.
     #[arg(long)]
     pub ttl: Option<Allowance>,
-    /// The application's PostgreSQL, MySQL or MariaDB. Seawall follows its changes, and learns what each answer depends on from a reporter with the same SEAWALL_REPORT_KEY. It sets the defaults `learn = true`, `ttl = "10m"` and `credentials = "per-user"`.
+    /// The application's PostgreSQL, MySQL or MariaDB. Seawall follows its changes, and learns what each response depends on from a reporter with the same SEAWALL_REPORT_KEY. It sets the defaults `learn = true`, `ttl = "10m"` and `credentials = "per-user"`.
     #[arg(long, value_name = "URL")]
     pub database: Option<String>,
     /// The public address [default: 127.0.0.1:9900].

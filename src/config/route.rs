@@ -25,6 +25,7 @@ use crate::{
 };
 
 const CATCH_ALL: &str = "/{*path}";
+/// Limit: Parameters in a route's `path`. The configuration is refused.
 const MAX_PARAMETERS: usize = 20;
 const DEFAULT_STALE_IF_ERROR: Millis = 300_000;
 const DEFAULT_NOT_FOUND_TTL: Millis = 30_000;
@@ -50,7 +51,7 @@ pub(crate) struct RouteTable {
     pub credentials: Option<Credentials>,
     /// With "authenticated": names from `auth.fields`. Callers share an entry only if they agree in all of them.
     pub share_by: Option<Vec<String>>,
-    /// Store answers that the origin marks `private` or `no-store`. Default: false.
+    /// Store responses that the origin marks `private` or `no-store`. Default: false.
     pub override_private: Option<bool>,
     /// false makes a route for limits, invalidation or exemption only. Default: true.
     pub cache: Option<bool>,

@@ -23,7 +23,7 @@ pub(crate) struct ServerTable {
     pub tls: Option<TlsTable>,
     /// Addresses or CIDRs whose X-Forwarded-For names the client. A limit by ip needs this written out, even as [].
     pub trusted_proxies: Option<Vec<Network>>,
-    /// Sites that may read Seawall's own answers (errors and composed pages), such as "https://shop.example", or "*". Default: none.
+    /// Sites that may read Seawall's own responses (errors and composed pages), such as "https://shop.example", or "*". Default: none.
     pub cors_origins: Vec<String>,
     /// Threads that serve requests. Default: one for each core that Seawall may use, and at most 4.
     pub threads: Option<NonZeroUsize>,
@@ -31,7 +31,7 @@ pub(crate) struct ServerTable {
     pub max_connections: usize,
     /// How long a connection may go without a whole request head. Keep it above the load balancer's. Default: "75s".
     pub idle_timeout: Span,
-    /// How long a client may take no bytes of an answer, or spend on sending a query by POST. Default: "30s".
+    /// How long a client may take no bytes of a response, or spend on sending a query by POST. Default: "30s".
     pub stall_timeout: Span,
     /// After SIGTERM, how long `/readyz` fails before the port closes. Default: "1s".
     pub drain_delay: Span,

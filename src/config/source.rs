@@ -12,6 +12,7 @@ use toml::{
 use super::{Invalid, masking, schema};
 use crate::system::text::trimmed;
 
+/// Limit: Size of the configuration file. It is refused.
 const MAX_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]

@@ -19,6 +19,8 @@ macro_rules! from_string {
 from_string!(Span, Allowance, Size, Percentage, Rate);
 
 /// Longer than any useful span, and short enough that sums of spans can't overflow.
+///
+/// Limit: A span of time in the configuration. It is refused.
 pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// A span of time, such as "250ms", "30s" or "1h 30m".

@@ -20,10 +20,13 @@ use super::{
 };
 use crate::config::Database;
 
+/// Limit: A sidecar's connections to the database for the catalog and look-ups. A further query
+/// waits.
 const MAX_CONNECTIONS: usize = 2;
 /// A connection is closed after one to two of these without a query.
 const IDLE: Duration = Duration::from_secs(30);
-/// How long a fill waits for a look-up, with the wait for a connection.
+/// Limit: Time for a look-up, with the wait for a connection. The entry depends on every row of the
+/// joined table.
 const LOOK_UP_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Connects when it is first asked, and again after a failure.

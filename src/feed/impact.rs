@@ -19,7 +19,8 @@ use crate::{
     policy::{Change, Id, Purger, Strength::Hard, TagName, Template},
 };
 
-/// A template that one transaction fills in more ways than this is purged as a whole.
+/// Limit: Ways in which one transaction fills a template. The template is invalidated for every
+/// value (`bulk`).
 const MAX_FILLINGS: usize = 5000;
 
 /// For each of a template's placeholders, the ways in which a URL may spell it; none if unknown.

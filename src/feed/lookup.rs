@@ -10,12 +10,16 @@ use crate::{
     policy::invalidation::row_pattern::{MAX_KEY_COLUMNS, RowPattern},
 };
 
-/// The most values that a look-up may ask by, or find.
+/// Limit: Values that a look-up asks by, or finds. The entry depends on every row of the joined
+/// table.
 pub(crate) const MAX_VALUES: usize = 100;
-/// A look-up reads no more rows than this. Several may have the same value.
+/// Limit: Rows that a look-up reads, of which several may have one value. The entry depends on
+/// every row of the joined table.
 pub(super) const MAX_ROWS: usize = 500;
+/// Limit: Characters in a value that a look-up finds. The entry depends on every row of the joined
+/// table.
 pub(super) const MAX_VALUE_CHARS: usize = 256;
-/// The server ends a look-up after this long.
+/// Limit: Time for a look-up on the server. The entry depends on every row of the joined table.
 pub(super) const DEADLINE: Duration = Duration::from_millis(100);
 
 /// One value for each of a pattern's `key_columns()`, in that order.

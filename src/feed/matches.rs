@@ -15,7 +15,8 @@ use crate::policy::{
     invalidation::row_pattern::{self, RowPattern},
 };
 
-/// Past this many tags for one table, the patterns that would add more are purged for all values.
+/// Limit: Tags that one transaction gives the rows of a table, under `learn`. The patterns that
+/// would add more are invalidated for every value (`bulk`).
 const MAX_TAGS: usize = 5000;
 
 pub(super) enum Matches {

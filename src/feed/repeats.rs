@@ -12,7 +12,8 @@ use std::{
 use super::{impact::Impact, source::Position, tables::Tables};
 use crate::{fleet::Timers, policy::Change};
 
-/// More than this become one wide purge of every table.
+/// Limit: The feed's invalidations that wait for `invalidate_again`. They become one invalidation
+/// of every table.
 const MAX_STEPS: usize = 200_000;
 
 pub(crate) struct Repeats {

@@ -4,7 +4,8 @@ use uuid::Uuid;
 
 use super::key_type::NULL;
 
-/// A longer value counts as unknown, which bounds what a transaction's purges hold.
+/// Limit: Size of a column's value in a template. The template is invalidated for every value
+/// (`unreadable`).
 pub(super) const MAX_BYTES: usize = 1024;
 
 pub(super) fn null() -> Vec<String> {

@@ -32,7 +32,8 @@ use crate::{
     telemetry::ChangeMetrics,
 };
 
-/// The longest wait for an answer.
+/// Limit: Time that a write waits for the feed. What depends on the feed becomes unconfirmed, and
+/// writes stop waiting until it is back.
 pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 /// With no pulse for this long, the feed is behind.
 const LAPSE: Duration = Duration::from_secs(2);

@@ -14,6 +14,9 @@ use crate::{
 };
 
 /// Every changed row is tagged by each of its table's patterns.
+///
+/// Limit: Learned patterns of one table. Further entries depend on the whole table. At most once a
+/// day, all learned entries are invalidated to make room.
 const MAX_PATTERNS: usize = 64;
 
 /// Everything else knows a table by its index here.

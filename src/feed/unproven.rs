@@ -17,6 +17,7 @@ use crate::policy::Change;
 
 /// Above the 10 s for which semi-synchronous replication holds a commit by default.
 const KEPT_FOR: Duration = Duration::from_secs(15);
+/// Limit: Recent invalidations that a wait on MySQL repeats. Older commits count as visible.
 const MAX_STEPS: usize = 50_000;
 /// Allowed for an ask's way through the log.
 const TRANSIT: Duration = Duration::from_millis(100);

@@ -18,6 +18,8 @@ use crate::{
 
 /// These two keep a record of purges under 3 KiB, which with the log's length bounds its size.
 const STEPS_PER_RECORD: usize = 128;
+/// Limit: Routes and tag prefixes that one record of the log tells apart. Once the record is
+/// forgotten, it counts for every entry.
 const MAX_SCOPES: usize = 128;
 
 /// One change, or several that are published together.

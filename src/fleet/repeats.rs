@@ -25,7 +25,8 @@ use crate::{
 
 pub(crate) static BACKUPS: Script = script!("repeats.lua", "repeats", (1, 1, "done", 0, "backup"));
 
-/// More than this many become one purge of everything, when the last is due.
+/// Limit: Invalidations of writes that wait to be repeated. They become one invalidation of
+/// everything, when the last is due.
 const MAX_WAITING: usize = 50_000;
 /// Some managed services take fewer than 4,000 arguments in a call.
 const BACKUPS_PER_CALL: usize = 1000;

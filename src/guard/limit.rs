@@ -15,10 +15,13 @@ use crate::redis::{Redis, Script, script};
 
 pub(crate) static COUNT: Script = script!("limit.lua", "limit", ("client", 3000, 10));
 
-/// Past this, the client that was seen longest ago is forgotten.
+/// Limit: Rate-limited clients that a sidecar counts. It forgets the one seen longest ago, whose
+/// count Redis keeps.
 const CLIENTS_IN_PROCESS: u64 = 50_000;
+/// Limit: Hashes in Redis that count rate-limited clients. Clients share them.
 const HASHES: u128 = 1024;
-/// Past this, further clients are counted in each process.
+/// Limit: Rate-limited clients in each of the hashes in Redis. Further ones are counted by each
+/// sidecar alone.
 const CLIENTS_PER_HASH: u32 = 256;
 
 pub(crate) struct RateLimiter {

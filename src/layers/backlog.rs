@@ -20,6 +20,7 @@ pub(crate) static SET_ASIDE: Script =
 pub(crate) static RETRY: Script = script!("retry.lua", "allow-oom", "refused", "");
 
 const ROLES: [&str; 4] = ["changes", "since", "refused", "refusals"];
+/// Limit: Refused rows in one listing. `count` has the total.
 const MAX_LISTED: usize = 1000;
 
 pub struct Backlog<'l>(pub &'l Layer);

@@ -29,6 +29,7 @@ use crate::{
     telemetry::layers::FlushSeries,
 };
 
+/// Limit: Rows in one flush. The rest go in the next call.
 const MAX_ROWS: usize = 500;
 /// A refused batch is split into so many. Three splits take the largest down to single rows.
 const PARTS: usize = 8;

@@ -17,6 +17,8 @@ use crate::{
 };
 
 /// A bitmap takes an eighth of its highest member in bytes, so at most 2 MiB.
+///
+/// Limit: The highest member of a bitmap. 400.
 pub(crate) const MAX_BIT: u32 = (1 << 24) - 1;
 
 pub struct Layer {

@@ -10,7 +10,9 @@ use crate::{
     system::text::{BOM, without_bom},
 };
 
+/// Limit: Size of the response to a load. 503.
 const MAX_ANSWER: ByteSize = ByteSize::gib(1);
+/// Limit: Size of one item in the response to a load. 503.
 const MAX_ITEM: ByteSize = ByteSize::mib(1);
 
 #[derive(Deserialize)]

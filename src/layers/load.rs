@@ -45,10 +45,14 @@ pub(crate) const ATTEMPTS: usize = 3;
 /// In place of the layer's `timeout`, for a set or list that is known to be large.
 pub(crate) const LARGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a whole answer. `late` keeps the pushes that come meanwhile for this long.
+///
+/// Limit: Time for the whole response to a load. 503.
 const LONGEST_LOAD: Duration = Duration::from_secs(300);
 /// Between attempts to load a large set or list again.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(10);
+/// Limit: Loads of one layer that run or wait. 503.
 const MAX_WAITING: usize = 1024;
+/// Limit: Loads of one layer that run at once. Further ones wait.
 const MAX_FETCHING: usize = 32;
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 const LONGEST_WAIT: Duration = Duration::from_millis(100);

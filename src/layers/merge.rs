@@ -21,7 +21,7 @@ pub(crate) static PASSED: Script =
     script!("passed.lua", "allow-oom", ROLES.join(" "), "member 1 tie 0");
 
 const ROLES: [&str; 3] = ["head", "body", "ties"];
-/// If so many reads bring too few new members, the page is given short, with a cursor to go on from.
+/// Limit: Reads for one merged page. The page is short, with a cursor to go on from.
 const MAX_READS: usize = 8;
 
 /// One of the lists that another is merged with.

@@ -1,5 +1,5 @@
-//! Counters, sets, lists and sequences that live in Redis. `docs/live-layers.md` has their API and
-//! key format.
+//! Counters, sets, lists and sequences that live in Redis. `docs/live-layers.md` has their API, and
+//! `docs/internals/layers.md` their key format.
 //!
 //! Each call is one script, in `lua/`. If the id isn't in Redis, the script says so and does
 //! nothing, `load` fetches it from the origin, and the script runs again. `flush` posts changes.

@@ -40,7 +40,7 @@ pub(crate) static RESERVE: Script = script!("reserve.lua", "allow-oom", "sequenc
 
 /// Every id is below this, so that a JSON parser which uses doubles reads it exactly.
 const END_OF_IDS: u64 = 1 << 53;
-/// How long a call waits for a segment.
+/// Limit: Time that a call waits for a sequence to reserve ids. 503.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A longer wait for the ceiling is not due to load, so the call fails at once.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);

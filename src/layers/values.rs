@@ -7,8 +7,11 @@ use serde_json::value::RawValue;
 
 use crate::policy::route::id;
 
+/// Limit: Size of an id or a member. 400.
 const MAX_NAME: usize = 256;
 /// Redis keeps a score as a double, which holds every integer up to this.
+///
+/// Limit: A score, above or below zero. 400.
 const MAX_SCORE: f64 = 9_007_199_254_740_991.0;
 
 /// An id or a member. It is compared byte by byte: `007` is not `7`.

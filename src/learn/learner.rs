@@ -33,12 +33,17 @@ use crate::{
 };
 
 /// An answer has several if the application has several reporters.
+///
+/// Limit: Reports in one response. The response isn't stored (`bad_report`).
 const MAX_REPORTS: usize = 4;
-/// How long an answer is held for the catalog, and then for all of its look-ups.
+/// Limit: Time that a response waits for the catalog, and then for all its look-ups. It isn't
+/// stored, or depends on every row of its joined tables.
 const PATIENCE: Duration = Duration::from_millis(250);
-/// Of the tables and key values in all of an answer's statements.
+/// Limit: Tables and key values in all statements of a response. The response isn't stored
+/// (`bad_report`).
 const MAX_SIZE: usize = 50_000;
-/// For analysing them. Analyses are cached, so an answer that runs out of it may do better next time.
+/// Limit: Time to analyse the statements of a response. It isn't stored (`bad_report`). Analyses
+/// are cached, so the next may be.
 const MAX_ANALYSIS: Duration = Duration::from_millis(500);
 /// The least time between two readings of the catalog.
 const CATALOG_REST: Duration = Duration::from_millis(500);

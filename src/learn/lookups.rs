@@ -16,6 +16,7 @@ use crate::{
     telemetry::LearnMetrics,
 };
 
+/// Limit: Memory for the results of look-ups. The least used are dropped.
 const CACHE_BYTES: u64 = 8 << 20;
 
 pub(super) struct LookUps {

@@ -1,4 +1,4 @@
-//! Reads a report: `base64(zlib(JSON))`, as `docs/reporters.md` gives it.
+//! Reads a report: `base64(zlib(JSON))`, as `docs/internals/learning.md` gives it.
 
 use std::io::Read;
 
@@ -7,8 +7,11 @@ use flate2::bufread::ZlibDecoder;
 use serde::Deserialize;
 use serde_json::Value;
 
+/// Limit: Size of a report's header. The response isn't stored (`bad_report`).
 const MAX_ENCODED: usize = 128 << 10;
+/// Limit: Size of a report as JSON. The response isn't stored (`bad_report`).
 const MAX_JSON: u64 = 1 << 20;
+/// Limit: Statements in a report. The response isn't stored (`bad_report`).
 const MAX_STATEMENTS: usize = 1000;
 
 #[derive(Debug, Deserialize, PartialEq)]

@@ -17,6 +17,8 @@ use crate::{
 
 /// Each hit after a write looks all of an entry's tags up. Past this many for values, the patterns
 /// with the most values lose their keys.
+///
+/// Limit: Tags for key values on one entry. The patterns with the most values depend on every row.
 const MAX_VALUE_TAGS: usize = 512;
 
 /// The tags for values, by pattern.

@@ -16,6 +16,7 @@ use tokio::{
 /// A body up to this size is part of its request's fixed cost, which `max_connections` bounds.
 /// It takes nothing from the budget, so it never waits.
 pub(crate) const SMALL_BODY: usize = 16 << 10;
+/// Limit: Time that a large body waits for room in the memory budget. It goes on without.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// Each use has a fixed share, so that none can starve another.

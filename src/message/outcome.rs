@@ -27,7 +27,7 @@ pub enum Outcome {
     Stale,
     /// Shared the fetch of another request.
     Collapsed,
-    /// The origin confirmed the stored answer with a 304.
+    /// The origin confirmed the stored response with a 304.
     Revalidated,
     /// Fetched from the origin.
     Miss,
@@ -35,11 +35,11 @@ pub enum Outcome {
     Bypass,
     /// Turned away by a guard or a limit.
     Refused,
-    /// The origin gave no usable answer.
+    /// The origin gave no usable response.
     Error,
 }
 
-/// Why a request was bypassed or refused, or why its answer wasn't stored.
+/// Why a request was bypassed or refused, or why its response wasn't stored.
 #[derive(
     Clone,
     Copy,
@@ -86,32 +86,32 @@ pub enum Reason {
     Variants,
     /// The route has `shadow = true`.
     Shadow,
-    /// The answer is a page composed of parts, which are cached on their own routes.
+    /// The response is a page composed of parts, which are cached on their own routes.
     Composed,
 
     /// A HEAD or a byte Range found no entry. Only a GET of the whole body makes one.
     Partial,
-    /// The answer's status is not one that is stored.
+    /// The response's status is not one that is stored.
     Status,
-    /// The origin marked the answer `private`. `override_private = true` stores it anyway.
+    /// The origin marked the response `private`. `override_private = true` stores it anyway.
     Private,
-    /// The origin marked the answer `no-store`. `override_private = true` stores it anyway.
+    /// The origin marked the response `no-store`. `override_private = true` stores it anyway.
     NoStore,
-    /// The answer sets a cookie or hands out a token, so it is never stored or shared.
+    /// The response sets a cookie or hands out a token, so it is never stored or shared.
     SetCookie,
-    /// A header of the answer has a nonce, which is good for one use.
+    /// A header of the response has a nonce, which is good for one use.
     Nonce,
     /// The request's JWT or signed URL has expired.
     TokenExpired,
-    /// After the fetch, `[auth]` no longer said the same of the caller, so the answer may be one for other rights.
+    /// After the fetch, `[auth]` no longer said the same of the caller, so the response may be one for other rights.
     CallerChanged,
-    /// The answer has `Vary: *`, or a Vary header that can't be read.
+    /// The response has `Vary: *`, or a Vary header that can't be read.
     Vary,
-    /// Neither the route nor the origin gives the answer a lifetime. Set `ttl` or `not_found_ttl`.
+    /// Neither the route nor the origin gives the response a lifetime. Set `ttl` or `not_found_ttl`.
     NoLifetime,
     /// The body is larger than `l1.max_entry`.
     TooLarge,
-    /// The answer is a stream: events, trailers, or a body that is slow to end.
+    /// The response is a stream: events, trailers, or a body that is slow to end.
     Streaming,
     /// The body has no length, so a cut-off one would look whole. Have the origin send Content-Length.
     Unframed,
@@ -119,23 +119,23 @@ pub enum Reason {
     Encoding,
     /// The GraphQL reply has `errors`.
     GraphqlErrors,
-    /// On a `learn` route: the answer came without a report. Add a reporter to the application, and give it the same SEAWALL_REPORT_KEY.
+    /// On a `learn` route: the response came without a report. Add a reporter to the application, and give it the same SEAWALL_REPORT_KEY.
     NoReport,
     /// The reporter saw an input that it can't describe: a cache, a second database, a stream, or more SQL than fits. The log says which.
     IncompleteReport,
     /// The report is garbled, of a later version, or past a limit.
     BadReport,
-    /// The report names no table, so the answer may come from a cache or a file. Give the path a route with `learn = false`.
+    /// The report names no table, so the response may come from a cache or a file. Give the path a route with `learn = false`.
     NoTable,
     /// A reported statement writes, can't be parsed, or reads what the feed doesn't follow. The log and `top` name it, and the cure.
     Statement,
     /// The change feed isn't running yet, or the database's schema has just changed. If this lasts, run `seawall check`.
     FeedDown,
-    /// An answer from the same statements changed with no change in the database. `seawall shadow` names the field, which `ignore_fields` can leave out.
+    /// A response from the same statements changed with no change in the database. `seawall shadow` names the field, which `ignore_fields` can leave out.
     Unexplained,
     /// A write or purge overtook the fetch.
     Invalidated,
-    /// Other bodies have used up the memory budget. An answer is streamed, and a large query by POST gets 503.
+    /// Other bodies have used up the memory budget. A response is streamed, and a large query by POST gets 503.
     Buffers,
 
     /// A parameter breaks its rule in `params`.
@@ -149,19 +149,19 @@ pub enum Reason {
     /// The request is malformed or past a size limit.
     BadRequest,
 
-    /// The sidecar couldn't know whether its entry was purged, so it asked the origin. With `stale`: the origin failed or was overloaded, and the entry stood in.
+    /// The sidecar couldn't know whether its entry was purged, so it asked the origin. With `stale`: the origin failed or was overloaded, so the entry was served.
     Unconfirmed,
     /// The origin failed, so an expired entry was served within `stale_if_error`.
     StaleIfError,
-    /// The origin refused or broke the connection, or sent a garbled answer.
+    /// The origin refused or broke the connection, or sent a garbled response.
     OriginDown,
-    /// The origin's answer has over 1,000 headers, or a head of over 1 MiB.
+    /// The origin's response has over 1,000 headers, or a head of over 1 MiB.
     HeadTooLarge,
     /// The origin didn't answer within `timeout`.
     OriginTimeout,
     /// Every slot of `max_concurrent` is taken, too many requests are waiting, or the calls under way have reached `server.max_connections`.
     Overloaded,
-    /// The client hung up before its answer began.
+    /// The client hung up before its response began.
     ClientGone,
 }
 

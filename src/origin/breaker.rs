@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+/// Limit: Failed fetches in a row on a route, where a time-out counts as all of them. The breaker
+/// opens.
 const FAILURES_TO_OPEN: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

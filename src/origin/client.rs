@@ -54,7 +54,7 @@ pub(crate) enum Repeatable {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Guarded;
 
-/// For a request that the origin has certainly not acted on.
+/// Limit: Attempts to send a request that the origin has certainly not acted on. 502.
 const MAX_ATTEMPTS: u32 = 4;
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 

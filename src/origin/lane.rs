@@ -19,7 +19,8 @@ use crate::{
 };
 
 const LAPSE_CHECK: Duration = Duration::from_secs(1);
-/// For a route without `max_concurrent`.
+/// Limit: Fetches at once for the unconfirmed entries of a route without `max_concurrent`. Further
+/// entries are served stale.
 const MAX_CONFIRMATIONS: usize = 64;
 const NEVER_OVERDUE_BEFORE: Duration = Duration::from_secs(1);
 /// What a peer may need beyond its fetch, to store the entry.

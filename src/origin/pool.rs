@@ -31,9 +31,12 @@ use crate::{
 /// Below any common keep-alive time-out (gunicorn's is 2 s), so the origin isn't about to close.
 const RECENT: Duration = Duration::from_secs(1);
 /// A response's head may be this large: some origins send thousands of tags.
+///
+/// Limit: Size of a response's head. 502 (`head_too_large`).
 const MAX_HEAD: usize = 1 << 20;
+/// Limit: Headers of an HTTP/1.1 response. 502 (`head_too_large`).
 const MAX_HEADERS: usize = 1000;
-/// What a stream holds when its client is slow.
+/// Limit: Size of what an HTTP/2 origin may send ahead of a slow client. The origin waits.
 const HTTP2_STREAM_WINDOW: u32 = 128 << 10;
 /// So wide that slow clients' streams can't use it up and stall the others.
 const HTTP2_CONNECTION_WINDOW: u32 = 1 << 30;

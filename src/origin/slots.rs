@@ -18,8 +18,9 @@ use crate::telemetry::origin::LaneMetrics;
 /// A route with no limit of its own stops at this many times the slots that are still free. Alone
 /// it gets four fifths, and however many routes hang, each leaves a fifth of what it found.
 const HELD_PER_FREE: usize = 4;
+/// Limit: Requests in a route's queue for `max_concurrent`. The stale entry, or 503.
 const QUEUED_USERS_PER_ROUTE: usize = 8192;
-/// Refreshes join a route's queue only while it is this short.
+/// Limit: Requests in a route's queue that a refresh may join. The refresh is put off.
 const QUEUED_BEFORE_A_REFRESH: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

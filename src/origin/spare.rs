@@ -18,6 +18,9 @@ use crate::message::{
 
 /// A stream that the origin refuses gets no more than its first flow-control window, which is
 /// 64 KiB unless the origin has raised it.
+///
+/// Limit: Size of a streaming request body that is kept to send again. 502, if the origin refuses
+/// the stream after more.
 const MAX_KEPT: usize = 256 << 10;
 
 pub(crate) struct Spare {

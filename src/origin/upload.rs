@@ -29,7 +29,7 @@ use crate::message::{
 
 /// A body up to this size is read before it takes a slot, so that a slow sender holds none.
 const MAX_HELD: usize = 64 * 1024;
-/// How long a client may take over a small body, or between two parts of a large one.
+/// Limit: Time for a client to send a small body, or the next part of a large one. 400.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
 /// An origin that ignores `Expect` waits for the body, so it is sent after this long anyway.
 const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);

@@ -15,6 +15,8 @@ use crate::{
     telemetry::{Again, LogOnce, RequestMetrics, requests::RouteMeters},
 };
 
+/// Limit: Time for a body of unknown length, except on a named route with a `ttl`. It is streamed
+/// and not stored (`streaming`).
 const STREAM_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Endpoint {

@@ -15,14 +15,18 @@ use crate::{
     system::{Millis, SingleFlight, single_flight::Leader},
 };
 
+/// Limit: Requests that wait for one fetch. The stale entry, or 503.
 const MAX_WAITERS: usize = 10_000;
 /// How long requests fetch side by side after an answer that couldn't be shared.
 const UNSHARED_FOR: Millis = 10_000;
 /// The same after a slow answer that couldn't be shared, such as a long poll's. It can be this
 /// long because the first answer that is stored removes the mark.
 const SLOW_UNSHARED_FOR: Millis = 600_000;
+/// Limit: Keys that are remembered as not shareable. The oldest is forgotten, and its requests wait
+/// for one fetch again.
 const MAX_MARKS: u64 = 20_000;
-/// On a route without `ttl`, how long a request waits for a fetch whose answer may not be shared.
+/// Limit: Time that a request waits for another's fetch on a route without `ttl`, unless the last
+/// response could be stored. It goes to the origin alone.
 pub(crate) const BRIEF_WAIT: Duration = Duration::from_millis(250);
 
 /// When a fill's fetch was sent, and the stale entry that it is to replace, from either tier.

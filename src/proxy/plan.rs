@@ -22,6 +22,8 @@ use crate::{
 
 /// A waiter that can't use one flight's result joins the next. After this many it fetches alone,
 /// and if that doesn't answer it either, it is forwarded.
+///
+/// Limit: Fetches that one request waits for in turn. It goes to the origin alone.
 const MAX_FLIGHTS: u8 = 4;
 
 #[derive(strum::Display)]

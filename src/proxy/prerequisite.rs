@@ -15,7 +15,7 @@ use crate::{
     store::Entry,
 };
 
-/// A larger POST is passed on as a write.
+/// Limit: Size of a query by POST. It is passed on as a write.
 const MAX_KEYED_BODY: usize = 256 << 10;
 
 pub(crate) enum Prerequisite {

@@ -30,7 +30,8 @@ use crate::{
 /// A write that may commit later is purged again after each of these.
 const REPEATS: [Duration; 3] =
     [Duration::from_secs(2), Duration::from_secs(10), Duration::from_secs(60)];
-/// How long a create's answer may take to show its id.
+/// Limit: Time for a create's response to show the new id. Unless Location names it, the filter is
+/// open until it has reloaded.
 const ID_PATIENCE: Duration = Duration::from_secs(2);
 /// A body that ends this soon after its head, as nearly all do, needs no second purge.
 const END_PATIENCE: Duration = Duration::from_millis(5);

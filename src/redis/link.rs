@@ -17,7 +17,7 @@ use super::{Error, connection::Connection, dialer::Dialer};
 use crate::config::redis::Address;
 
 pub(crate) const RETRY: Duration = Duration::from_millis(200);
-/// Calls that one link carries at once. More are shed.
+/// Limit: Calls under way on one connection to Redis. The request goes on without Redis.
 const MAX_IN_FLIGHT: usize = 2048;
 /// How long a command on the blocking link may block.
 const MAX_BLOCK: Duration = Duration::from_secs(2);

@@ -50,7 +50,8 @@ use crate::{
 };
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-/// With more HTTP/1 connections awake than this, each is parked as soon as it is idle.
+/// Limit: HTTP/1 connections that keep their buffers. Further ones are parked as soon as they are
+/// idle: they stay open, without buffers.
 const MAX_AWAKE: usize = 1024;
 /// A connection that is asked to close while it is silent has this long to send a request.
 const LAST_CALL: Duration = Duration::from_millis(100);

@@ -7,7 +7,9 @@ use crate::{
     origin::strip_hop_by_hop,
 };
 
+/// Limit: Size of a request's head, which on HTTP/1.1 may have 100 headers. 431.
 pub(crate) const MAX_HEAD: usize = 64 << 10;
+/// Limit: Size of a URL. 414.
 const MAX_URL: usize = 16 << 10;
 
 /// A head with both Content-Length and Transfer-Encoding is hyper's affair: it drops the length,

@@ -20,7 +20,9 @@ use crate::{
     message::{Body, Inbound, Peer, budget::Budget},
 };
 
+/// Limit: Connections that wait to be accepted. The kernel takes no more.
 const BACKLOG: u32 = 4096;
+/// Limit: Time for a TLS handshake. The connection is closed.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a port does with its requests.

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::connections::ConnState;
 
+/// Limit: Streams on an HTTP/2 connection. The client waits, or the stream is refused.
 pub(crate) const MAX_STREAMS: u32 = 200;
 /// Streams take turns on a slow connection. One that has seen this many pieces of others go by
 /// isn't waiting for its turn.

@@ -18,12 +18,17 @@ use crate::{
     system::{Clock, Millis},
 };
 
+/// Limit: Memory for persisted GraphQL queries. A hash is unknown until its document comes again.
 const LOCAL_BYTES: u64 = 8 << 20;
 /// An outline's maps take a fixed amount of memory, and a multiple of its length as JSON.
 const OVERHEAD: usize = 1024;
 const BYTES_PER_JSON_BYTE: usize = 16;
 /// Hashes share this many keys in Redis, which bounds what clients can make it hold.
+///
+/// Limit: Persisted GraphQL queries in Redis. A hash is unknown until its document comes again.
 const SLOTS: u64 = 1 << 15;
+/// Limit: Size of what Redis keeps of a persisted query. Other sidecars learn the hash only from
+/// its document.
 const LONGEST_SHARED: usize = 1024;
 const STAY: Millis = 24 * 3600 * 1000;
 /// An outline in use is written again this often, since Redis may have lost it.

@@ -29,6 +29,8 @@ use crate::{
     system::Millis,
 };
 
+/// Limit: Variants of a key, by Vary. A further one is passed through (`variants`), and stored if
+/// it comes again soon.
 const MAX_VARIANTS: usize = 128;
 /// What moka and the `Arc` add to an entry, as `benches/run entry` measures it.
 const OVERHEAD: usize = 300;

@@ -18,6 +18,9 @@ use crate::{
 };
 
 /// The longest TTL in Redis. It applies to "forever" entries too, so that unused ones go.
+///
+/// Limit: Time that an entry stays in Redis, even with `"forever"`. It expires there, and L1 keeps
+/// its copy.
 const LONGEST_STAY: Millis = 24 * 3600 * 1000;
 /// A fill's lease isn't renewed. What is left of this time tells a waiter how old the lease is.
 const LEASE_LIFE: Millis = 60_000;

@@ -29,6 +29,8 @@ pub(crate) static SCRIPTS: &[&Script] = &[&l2::CLAIM, &l2::FINISH, &usage::USAGE
 
 const SWEEP_EVERY: Duration = Duration::from_secs(20);
 /// How long L1 keeps an entry past its `ttl`, in case the origin confirms it with a 304.
+///
+/// Limit: Time that L1 keeps an expired entry to revalidate it. It is dropped.
 const KEPT_FOR_REVALIDATION: Millis = 300_000;
 
 pub struct Store {

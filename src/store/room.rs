@@ -18,7 +18,8 @@ use crate::redis::{
     script,
 };
 
-/// Percent of `maxmemory` in use, up to which new entries are stored.
+/// Limit: Percent of Redis's `maxmemory` in use, up to which new entries are stored. They go to L1
+/// only.
 const STORE_UP_TO: u64 = 70;
 /// Percent of `maxmemory` in use, past which an entry is dropped when it is next fetched.
 const DROP_PAST: u64 = 80;

@@ -12,7 +12,7 @@ use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 use super::{Catalogue, Counts};
 use crate::message::Outcome;
 
-/// What came of comparing an entry with the origin's answer.
+/// What came of comparing an entry with the origin's response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Finding {
@@ -48,7 +48,7 @@ impl AuditMetrics {
             ),
             comparisons: catalogue.counters(
                 "seawall_shadow_comparisons_total",
-                "Would-be hits compared with the origin's answer: same, different, different_user, raced (with a write) or failed.",
+                "Would-be hits compared with the origin's response: same, different, different_user, raced (with a write) or failed.",
                 &["route", "result"],
             ),
             checks: catalogue.counters(
@@ -58,7 +58,7 @@ impl AuditMetrics {
             ),
             across_users: catalogue.counters(
                 "seawall_comparisons_across_users_total",
-                "Entries that were found the same as, or different from, an answer for other credentials. `mode` is shadow or verify.",
+                "Entries that were found the same as, or different from, a response for other credentials. `mode` is shadow or verify.",
                 &["route", "mode"],
             ),
             always_differs: catalogue.gauges(

@@ -30,7 +30,7 @@ impl FleetMetrics {
             ),
             vanished: catalogue.counter(
                 "seawall_fleet_vanished_total",
-                "Sidecars that this one found gone without a goodbye. Each time, every entry becomes unconfirmed.",
+                "Sidecars that this one found gone without a clean shutdown. Each time, every entry becomes unconfirmed.",
             ),
             queued: catalogue.gauge(
                 "seawall_fleet_queued_invalidations",

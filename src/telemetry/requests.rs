@@ -40,12 +40,12 @@ impl RequestMetrics {
             ),
             latency: catalogue.latencies(
                 "seawall_request_duration_seconds",
-                "Time from a request's head to its answer's head.",
+                "Time from a request's head to its response's head.",
                 &["route", "outcome"],
             ),
             reasons: catalogue.counters(
                 "seawall_reasons_total",
-                "Why requests were bypassed, refused or failed, and why answers weren't stored.",
+                "Why requests were bypassed, refused or failed, and why responses weren't stored.",
                 &["route", "reason"],
             ),
             misses: catalogue.counters(

@@ -212,7 +212,7 @@ for (const [name, start] of Object.entries(SERVERS)) {
       t.after(() => agent.destroy())
       const always = {
         request: [...documented('Any request'), 'x-request-id'],
-        response: [...documented('Any answer'), 'date']
+        response: [...documented('Any response'), 'date']
       }
       /** @type {string[]} */
       const differences = []
@@ -226,8 +226,8 @@ for (const [name, start] of Object.entries(SERVERS)) {
         const isRead = ['GET', 'HEAD', 'OPTIONS', 'PROPFIND'].includes(it.method)
         const mayFill = mode === 'one-liner' && it.method === 'GET' && !it.upload && !it.isChunked
         const skipped = {
-          request: [...always.request, ...(mayFill ? documented('A fill') : [])],
-          response: [...always.response, ...(mayFill ? documented("A fill's answer") : [])]
+          request: [...always.request, ...(mayFill ? documented('A fetch') : [])],
+          response: [...always.response, ...(mayFill ? documented("A fetch's response") : [])]
         }
         if (!direct?.headers['content-length']) skipped.response.push('content-length')
         assert.deepEqual(through && without(through, skipped.response), direct && without(direct, skipped.response))

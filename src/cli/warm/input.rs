@@ -14,6 +14,7 @@ use roxmltree::{Document, Node};
 use super::access_log;
 use crate::system::text;
 
+/// Limit: Size of the text that `seawall warm` reads. The file is refused.
 const MAX_TEXT: u64 = 64 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// The format shows within this many lines. A container's log starts with other messages.

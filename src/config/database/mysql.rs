@@ -8,6 +8,7 @@ use url::{Position, Url};
 
 use crate::system::tls;
 
+/// Limit: Size of one binlog event. Every table is invalidated (`position`).
 const MAX_EVENT_BYTES: usize = 64 << 20;
 const SHAPE: &str = "must look like mysql://USER:PASSWORD@HOST:3306, with any of / ? # @ % in \
                      the password percent-encoded";

@@ -7,8 +7,10 @@ use crate::feed::{
     tables::Tables,
 };
 
-/// Past this, a prepared XA transaction isn't remembered, and its commit purges every table.
+/// Limit: Prepared XA transactions that are remembered. The commit of a forgotten one invalidates
+/// every table (`statement`).
 const MAX_PREPARED: usize = 256;
+/// Limit: Rows of a prepared XA transaction. Its commit invalidates every table (`statement`).
 const MAX_PREPARED_ROWS: u64 = 100;
 
 pub(crate) struct Transaction {

@@ -40,7 +40,8 @@ use crate::{
 const CONFIRM_EVERY: Duration = Duration::from_secs(1);
 /// The server answers each confirmation, though only every few seconds within a huge transaction.
 const SILENCE: Duration = Duration::from_secs(15);
-/// With this many rows waiting for a commit to become visible, the stream isn't read.
+/// Limit: Rows that wait for a PostgreSQL commit to become visible. The feed isn't read until it
+/// is.
 const MAX_HELD_ROWS: u64 = 20_000;
 /// A bulk update keeps the socket full, and requests on the same thread must get their turn.
 const FRAMES_PER_TURN: usize = 64;

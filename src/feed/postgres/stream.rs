@@ -34,7 +34,8 @@ const TIME_OUTS: &str =
     "SET wal_sender_timeout = '10s'; SET idle_session_timeout = '10s'; SET lock_timeout = 0";
 /// Ends the session if Seawall exits while the slot is being made. Some platforms refuse it.
 const WATCH_CLIENT: &str = "SET client_connection_check_interval = '1s'";
-/// A larger message is skipped, which bounds what a huge row takes in memory.
+/// Limit: Size of one changed row from PostgreSQL, old and new together. It is skipped, and its
+/// table is invalidated (`unreadable`).
 const MAX_MESSAGE: usize = 16 << 20;
 /// The part of a skipped message that is kept. It reaches past the number of a row's table.
 const KEPT_BYTES: usize = 64;

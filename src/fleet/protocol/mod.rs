@@ -60,10 +60,18 @@ use crate::{
 pub(crate) type Uptime = Duration;
 
 /// How long a sync lets a sidecar serve, and so about the longest that a writer waits for one.
+///
+/// Limit: Time that a write waits for another sidecar. The write returns, and that sidecar catches
+/// up before it serves.
 const WINDOW: Duration = Duration::from_millis(250);
 /// How long writes wait for a Redis that doesn't answer. `OUTAGE_MS` in `sync.lua` depends on it.
+///
+/// Limit: Time that writes wait for a Redis that is silent. They return, and their invalidations
+/// are queued.
 const WRITES_WAIT: Duration = Duration::from_secs(1);
 /// How long requests wait for a sidecar that is behind. It covers the first window of an epoch.
+///
+/// Limit: Time that a read waits for its sidecar to catch up. Its entry is unconfirmed.
 pub(crate) const MAX_CATCH_UP: Duration = Duration::from_millis(500);
 const SYNC_EVERY: Duration = Duration::from_millis(100);
 /// While a roll call, a peer's witness or a young shape keeps the sidecar waiting.
@@ -72,6 +80,12 @@ const ASK_AGAIN: Duration = Duration::from_millis(20);
 const FEW_RECORDS: usize = 2;
 /// Calls are spaced by this much for each sidecar, so that the fleet's total stays level.
 const PACE_PER_SIDECAR: Duration = Duration::from_micros(90);
+/// Limit: Invalidations that are queued while Redis is away. They become one invalidation of
+/// everything.
+const MAX_QUEUED: usize = 100_000;
+/// Limit: Invalidated tags in each of the two generations that a sidecar remembers. The older is
+/// forgotten. Entries that it could have touched become unconfirmed, unless they were read since.
+const GENERATION: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
@@ -97,8 +111,8 @@ impl Default for Limits {
         Self {
             records_per_call: 2000,
             steps_per_call: 4096,
-            queued_steps: 100_000,
-            generation: 100_000,
+            queued_steps: MAX_QUEUED,
+            generation: GENERATION,
             floors: 20_000,
         }
     }

@@ -24,7 +24,9 @@ use crate::{
 pub(crate) static SYNC: Script =
     script!("sync.lua", "schedule ended", ("old", "new", 1, "run", "id", "record"));
 
+/// Limit: Scheduled purges. 409.
 const MAX_WAITING: usize = 1000;
+/// Limit: Size of all scheduled purges. 409.
 const MAX_BYTES: usize = 8 << 20;
 const SYNC_EVERY: Duration = Duration::from_secs(1);
 /// The wall clock may jump, so no sleep is longer.

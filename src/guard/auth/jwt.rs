@@ -22,6 +22,7 @@ use crate::{
     system::{Clock, Millis},
 };
 
+/// Limit: Size of a JSON Web Token. It isn't accepted.
 const MAX_TOKEN: usize = 16 << 10;
 
 /// Why a token isn't accepted. None of these repeats any part of it.

@@ -12,6 +12,8 @@ use super::signature;
 use crate::{policy::Digest, system::text};
 
 /// A token without a `kid` is tried with each.
+///
+/// Limit: Keys in `auth.jwt.keys`. The last keys that could be read stay in use.
 const MAX_KEYS: usize = 64;
 /// The bytes of a modulus of 2,048 to 8,192 bits, which is what ring verifies.
 const RSA_BYTES: std::ops::RangeInclusive<usize> = 256..=1024;

@@ -21,9 +21,11 @@ use crate::{
 const PAUSE: Duration = Duration::from_secs(10);
 /// How long past their reload the keys are kept while their source fails.
 const GRACE: Duration = Duration::from_secs(3600);
+/// Limit: Time to read `auth.jwt.keys`. The last keys that could be read stay in use.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a request waits for a load.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Limit: Size of `auth.jwt.keys`. The last keys that could be read stay in use.
 const MAX_BYTES: usize = 1 << 20;
 
 pub(super) struct Keys {

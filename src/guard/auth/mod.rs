@@ -21,10 +21,13 @@ use crate::{
     system::Clock,
 };
 
+/// Limit: Remembered results of `[auth]`, where large fields count as several. The one used longest
+/// ago is checked again.
 const MAX_VERDICTS: u64 = 50_000;
 /// A verdict counts once more for each of these that its identity holds.
 const BYTES_PER_VERDICT: usize = 512;
-/// How long a write waits to learn who sent it.
+/// Limit: Time that a write waits to learn its user from `auth.path`. It is sent, and invalidates
+/// the per-user entries of all users.
 const WRITER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) type User = Arc<Identity>;

@@ -24,6 +24,7 @@ use crate::{
     system::{Clock, Millis},
 };
 
+/// Limit: Size of a response from `auth.path`. The caller isn't accepted.
 const MAX_ANSWER: usize = 1 << 20;
 
 /// One call to the origin, which all requests of that caller share.

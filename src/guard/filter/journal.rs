@@ -10,6 +10,8 @@ use std::{
 
 use crate::policy::{FilterKey, Id};
 
+/// Limit: New ids that a filter keeps to add to its next list. The oldest is dropped. If a list may
+/// have needed it, the filter is open until the next.
 const CAPACITY: usize = 128 * 1024;
 
 struct Create {

@@ -20,7 +20,7 @@ use crate::{
     system::text::{lines, without_bom},
 };
 
-/// The most that may be read without finding an id, which bounds a line, an item and padding.
+/// Limit: Size of a line, an item or padding in a filter's list. The list isn't used.
 const MAX_ITEM: usize = 1024 * 1024;
 const GRAMMAR: &str = r#"send a JSON array of strings, numbers or objects with an "id", or one id a line, in double quotes if it has a space or any of , ; | < { [. Write numbers without an exponent, and a list of one word as JSON"#;
 

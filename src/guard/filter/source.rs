@@ -28,11 +28,15 @@ use crate::{
     origin::{Lane, Origin, OriginError, Unframed},
 };
 
-/// For all the pages of a list together.
+/// Limit: Time to read all pages of a filter's list. The list isn't used.
 pub(crate) const MAX_TIME: Duration = Duration::from_secs(600);
+/// Limit: Silence within a filter's list. The list isn't used.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
+/// Limit: Pages of a filter's list. The filter is open.
 const MAX_PAGES: usize = 200_000;
 /// Some APIs link to a next page for ever.
+///
+/// Limit: Empty pages in a row in a filter's list. The filter is open.
 const MAX_EMPTY_PAGES: usize = 100;
 
 pub(crate) async fn read_file(path: PathBuf, mut ids: Digests) -> Result<Digests, ListError> {

@@ -1,4 +1,4 @@
--- Put before every script of the layers. docs/live-layers.md says what each key holds.
+-- Put before every script of the layers. docs/internals/layers.md says what each key holds.
 -- `idle` is in milliseconds, and '0' for a layer without `load`.
 local call = redis.call
 -- The `master_replid`, the `run_id`, and 1 if the server was never promoted: see redis/replid.rs.

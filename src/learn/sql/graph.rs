@@ -15,10 +15,12 @@ use crate::{
     policy::invalidation::row_pattern::RowPattern,
 };
 
+/// Limit: Tables in a query, with its views expanded. The statement is refused (`too_large`).
 const MAX_OCCURRENCES: usize = 256;
-/// Further ones narrow nothing.
+/// Limit: Equalities in a query. Further ones narrow nothing.
 const MAX_EQUALITIES: usize = 512;
-/// For one occurrence, of each of the two kinds of source.
+/// Limit: Equalities with constants for one table, and as many with other tables. Further ones
+/// narrow nothing.
 const MAX_SOURCES: usize = 16;
 
 /// A column of an occurrence.

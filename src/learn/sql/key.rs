@@ -13,7 +13,8 @@ use crate::feed::{
     lookup::MAX_VALUES,
 };
 
-/// For one occurrence, over all of its key columns.
+/// Limit: Combinations of key values for one table in a statement. Fewer columns are keys, or the
+/// entry depends on every row.
 pub(super) const MAX_COMBINATIONS: usize = 256;
 
 #[derive(Debug)]

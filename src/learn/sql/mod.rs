@@ -37,9 +37,11 @@ pub use self::{
 };
 use crate::feed::catalog::Catalog;
 
+/// Limit: Size of a statement. It is refused (`too_large`).
 const MAX_TEXT_BYTES: usize = 256 << 10;
-/// In one text, with semicolons between them.
+/// Limit: Queries in one statement, with semicolons between them. It is refused (`too_large`).
 const MAX_QUERIES: usize = 8;
+/// Limit: Memory for analysed statements. The least used are dropped.
 const CACHE_BYTES: u64 = 8 << 20;
 /// `1 + 1 + …` is a tree as deep as it is long, and dropping it recurses. So each analysis runs on
 /// a stack of its own, of which only the used part takes memory.

@@ -17,6 +17,7 @@ use crate::{
     policy::invalidation::row_pattern::{self, MAX_KEY_COLUMNS, RowPattern, TableId},
 };
 
+/// Limit: Look-ups for one statement. The entry depends on every row of further joined tables.
 const MAX_LOOK_UPS: usize = 8;
 
 /// Call `resolve` after each `next_lookup`, and then `finish`. Stopping early is safe: what a

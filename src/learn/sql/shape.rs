@@ -17,13 +17,17 @@ use super::{
 };
 use crate::feed::catalog::Dialect;
 
-/// A list of values counts as one.
+/// Limit: Words and symbols in a statement, where a list of values counts as one. The statement is
+/// refused (`too_large`).
 const MAX_TOKENS: usize = 20_000;
 /// A list that would go beyond this many counts as one unknown value.
 const MAX_CONSTANTS: usize = 20_000;
-/// Of expressions and queries in the parser, and of parentheses.
+/// Limit: Levels of parentheses, expressions or queries in a statement. The statement is refused
+/// (`too_large`).
 const MAX_NESTING: usize = 64;
 /// The parser recurses, with no limit of its own, for each JOIN that lacks an ON.
+///
+/// Limit: Joins in a statement. The statement is refused (`too_large`).
 const MAX_JOINS: usize = 128;
 
 pub(super) struct Shape<'s> {

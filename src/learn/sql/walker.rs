@@ -34,9 +34,12 @@ use crate::feed::{
     key_type::KeyType,
 };
 
-/// Of subqueries, WITH queries and views together.
+/// Limit: Levels of subqueries, WITH queries and views together. The statement is refused
+/// (`too_large`).
 const MAX_DEPTH: usize = 32;
 /// Bounds the time, since WITH queries and views that name each other twice double the work.
+///
+/// Limit: Steps in the analysis of a statement. The statement is refused (`too_large`).
 const MAX_STEPS: usize = 1_000_000;
 /// What it costs to copy a field or to parse a token, in steps.
 const COPY_STEPS: usize = 10;

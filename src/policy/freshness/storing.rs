@@ -22,6 +22,8 @@ use crate::{
 };
 
 /// In seconds. Retry-After is capped because it holds back the refresh for every client.
+///
+/// Limit: Seconds for which a failed fetch's Retry-After is obeyed. The entry is fetched again.
 const LONGEST_RETRY_AFTER: u64 = 60;
 const STREAM_TYPES: [&str; 5] = [
     "text/event-stream",

@@ -10,6 +10,9 @@ use sha2::{Digest as _, Sha256};
 use crate::policy::key::graphql::parse;
 
 /// Each operation may spread every fragment, so the work is their number times the text's length.
+///
+/// Limit: Size of a GraphQL document times its number of operations. The route without
+/// `graphql_fields` takes it.
 const MAX_WORK: usize = 1 << 20;
 
 /// The SHA-256 of a document's text, in lower-case hexadecimal.

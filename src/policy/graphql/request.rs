@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub(crate) const PARAMETERS: [&str; 4] = ["query", "operationName", "variables", "extensions"];
+/// Limit: GraphQL operations in a batch. The route without `graphql_fields` takes it.
 const MAX_BATCH: usize = 32;
 
 pub(crate) struct Request {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::{Document, Request};
 use crate::policy::{Digest, Route, Values};
 
-/// A variable with more values leaves its tags wide.
+/// Limit: Values of a GraphQL variable in a tag. The tag stands for every value.
 const MAX_VALUES: usize = 100;
 
 #[derive(Debug, Default)]

@@ -5,7 +5,7 @@ use sfv::{BareItem, List, ListEntry, Parser};
 
 use crate::{message::headers, policy::TagName};
 
-/// A write that names more groups purges every entry that has a tag.
+/// Limit: Groups in Cache-Group-Invalidation. Every entry that has a tag is invalidated.
 const MAX_INVALIDATED: usize = 256;
 
 /// The groups that an answer belongs to.

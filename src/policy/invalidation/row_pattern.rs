@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use crate::policy::{Digest, Tag};
 
+/// Limit: Key columns of a pattern. Further conditions narrow nothing.
 pub(crate) const MAX_KEY_COLUMNS: usize = 4;
 /// All tags of one pattern agree in these bits, so a tag shows which pattern it came from. Hash
 /// tables use the bits at both ends.

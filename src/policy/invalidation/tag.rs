@@ -5,7 +5,8 @@ use crate::{
     policy::{Digest, FilterKey, Id, Template},
 };
 
-/// Deeper paths count as their ancestor at this depth, which can only purge more.
+/// Limit: Path segments that invalidation tells apart. A deeper path counts as its ancestor, which
+/// can only invalidate more.
 pub(crate) const MAX_DEPTH: usize = 32;
 
 /// A digest, so that no path or credential reaches Redis. A collision only purges more.

@@ -52,6 +52,8 @@ const PAGING: &[&str] =
     &["page", "paging", "pagination", "next", "prev", "continu", "cursor", "sync", "skip", "delta"];
 /// A cookie whose value is this long is taken to identify a user, whatever its name.
 const IDENTIFYING_LENGTH: usize = 16;
+/// Limit: Credentials of a write whose per-user entries it invalidates. Those that look most like a
+/// login come first.
 const MAX_TAGS: usize = 256;
 
 /// For headers, query parameters and cookies, in any of `x-api-key`, `api_key` and `apiKey` styles.

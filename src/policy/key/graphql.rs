@@ -12,8 +12,9 @@ use crate::{
     system::text::without_bom,
 };
 
-/// Deeper or longer documents are passed on as writes.
+/// Limit: Levels of a GraphQL document. It is passed on as a write.
 const MAX_DEPTH: usize = 100;
+/// Limit: Tokens of a GraphQL document. It is passed on as a write.
 const MAX_TOKENS: usize = 30_000;
 /// Fields by which a client names a stored document instead of sending it.
 const STORED_DOCUMENT: [&str; 5] =

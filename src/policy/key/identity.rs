@@ -9,8 +9,9 @@ use crate::policy::{Digest, Tag};
 
 /// The name of the caller in templates.
 pub(crate) const USER: &str = "user";
+/// Limit: Size of a user's name. The caller isn't accepted.
 const MAX_USER: usize = 256;
-/// Of one field, as JSON.
+/// Limit: Size of a field of `[auth]`, as JSON. It counts as missing.
 const MAX_FIELD: usize = 1024;
 
 /// Where a value stands.

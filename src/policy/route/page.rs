@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::policy::Template;
 
-/// How many pages may lie one within the other.
+/// Limit: Composed pages within one another. The configuration is refused.
 pub(crate) const MAX_DEPTH: usize = 4;
 
 #[derive(Clone, Debug)]

@@ -4,24 +4,6 @@ use regex::Regex;
 
 use crate::support::*;
 
-const UNTRACKED: [&str; 4] = [".git", ".venv", "node_modules", "target"];
-
-/// The paths, from the repository's root, of the files below `folder` that end in `suffix`.
-fn files(folder: &str, suffix: &str) -> Vec<String> {
-    let mut found = Vec::new();
-    for entry in std::fs::read_dir(repository(folder)).unwrap().map(Result::unwrap) {
-        let path = format!("{folder}/{}", entry.file_name().to_str().unwrap());
-        if UNTRACKED.iter().any(|name| entry.file_name() == *name) {
-            continue;
-        } else if entry.file_type().unwrap().is_dir() {
-            found.extend(files(&path, suffix));
-        } else if path.ends_with(suffix) {
-            found.push(path);
-        }
-    }
-    found
-}
-
 /// Runs `seawall check`, with a stand-in for each variable and PEM file that `toml` names.
 async fn accepts(source: &str, toml: &str) {
     let folder = tempfile::tempdir().unwrap();
@@ -55,32 +37,53 @@ async fn every_file_in_config_and_deploy_is_accepted() {
     }
 }
 
-#[tokio::test]
-async fn the_full_example_is_accepted_with_its_optional_keys_switched_on() {
+/// An example's optional keys start with "#" and no space.
+async fn accepts_with_optional_keys(file: &str) {
     let optional = Regex::new(r"(?m)^#(\S)").unwrap();
-    let example = read("config/seawall.toml");
+    let example = read(file);
     assert!(optional.is_match(&example));
-    accepts("config/seawall.toml", &optional.replace_all(&example, "$1")).await;
+    accepts(file, &optional.replace_all(&example, "$1")).await;
 }
 
-/// A block may leave out the origin, and the URL and namespace of a `[redis]` that it adds keys to.
+/// An excerpt may leave out the origin, and the URL and namespace of a `[redis]` that it needs.
+async fn accepts_excerpt(source: &str, toml: &str) {
+    let table: toml::Table = toml.parse().unwrap_or_else(|e| panic!("{source}: {e}"));
+    let mut base = String::from("origin.url = 'http://127.0.0.1:3000'\n");
+    if ["redis", "counters", "sets", "lists", "sequences"]
+        .iter()
+        .any(|key| table.contains_key(*key))
+    {
+        base += "redis = { url = 'redis://127.0.0.1', namespace = 'shop' }";
+    }
+    accepts(source, &merge(&[&base, toml])).await;
+}
+
+#[tokio::test]
+async fn the_full_example_is_accepted_with_its_optional_keys_switched_on() {
+    accepts_with_optional_keys("config/seawall.toml").await;
+}
+
 #[tokio::test]
 async fn every_toml_block_in_the_manual_is_accepted() {
     let block = Regex::new(r"(?ms)^ *```toml\n(.*?)^ *```").unwrap();
     let mut blocks = 0;
     for page in files(".", ".md") {
         for block in block.captures_iter(&read(&page)) {
-            let table: toml::Table = block[1].parse().unwrap_or_else(|e| panic!("{page}: {e}"));
-            let mut base = String::from("origin.url = 'http://127.0.0.1:3000'\n");
-            if ["redis", "counters", "sets", "lists", "sequences"]
-                .iter()
-                .any(|key| table.contains_key(*key))
-            {
-                base += "redis = { url = 'redis://127.0.0.1', namespace = 'shop' }";
-            }
-            accepts(&page, &merge(&[&base, &block[1]])).await;
+            accepts_excerpt(&page, &block[1]).await;
             blocks += 1;
         }
     }
     assert!(blocks > 0);
+}
+
+/// The folder has each TOML block of 0.1's manual and each of its example files, unchanged.
+#[tokio::test]
+async fn every_configuration_of_version_0_1_is_still_accepted() {
+    const FOLDER: &str = "tests/seawall/examples/version-0.1";
+    let files = files(FOLDER, ".toml");
+    assert!(!files.is_empty());
+    for file in files {
+        accepts_excerpt(&file, &read(&file)).await;
+    }
+    accepts_with_optional_keys(&format!("{FOLDER}/full-example.toml")).await;
 }

@@ -4,3 +4,4 @@ mod configurations;
 mod demo;
 mod json_server;
 mod learned;
+mod tutorial;

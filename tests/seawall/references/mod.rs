@@ -3,30 +3,26 @@
 //! `REGENERATE=1 cargo test references` rewrites them.
 
 mod admin_api;
-mod caching;
+mod built_in_lists;
 mod commands;
 mod configuration;
 mod layout;
+mod limits;
 mod metrics;
+mod pages;
 
-use std::{fs, path::PathBuf};
+use std::fs;
+
+use crate::support::{read, repository};
 
 /// What a page has above this line is written by hand.
 const MARK: &str =
     "<!-- The rest is generated from the code: REGENERATE=1 cargo test references -->\n";
 
-fn path(file: &str) -> PathBuf {
-    PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), file])
-}
-
-fn read(file: &str) -> String {
-    fs::read_to_string(path(file)).unwrap_or_else(|error| panic!("{file}: {error}"))
-}
-
 #[track_caller]
 fn file_is(file: &str, expected: &str) {
     if std::env::var_os("REGENERATE").is_some() {
-        fs::write(path(file), expected).unwrap();
+        fs::write(repository(file), expected).unwrap();
     }
     let found = read(file);
     let first = found.lines().zip(expected.lines()).find(|(found, expected)| found != expected);

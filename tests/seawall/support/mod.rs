@@ -52,7 +52,7 @@ pub use self::{
     process::Process,
     redis::RedisServer,
     relay::Relay,
-    repository::{read, repository},
+    repository::{files, read, repository},
     settings::merge,
     sidecar::Sidecar,
     signer::Signer,

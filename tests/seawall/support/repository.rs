@@ -10,3 +10,22 @@ pub fn repository(path: &str) -> PathBuf {
 pub fn read(path: &str) -> String {
     std::fs::read_to_string(repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
+
+const UNTRACKED: [&str; 4] = [".git", ".venv", "node_modules", "target"];
+
+/// The paths, from the repository's root, of the files below `folder` that end in `suffix`.
+pub fn files(folder: &str, suffix: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for entry in std::fs::read_dir(repository(folder)).unwrap().map(Result::unwrap) {
+        let path = format!("{folder}/{}", entry.file_name().to_str().unwrap());
+        if UNTRACKED.iter().any(|name| entry.file_name() == *name) {
+            continue;
+        } else if entry.file_type().unwrap().is_dir() {
+            found.extend(files(&path, suffix));
+        } else if path.ends_with(suffix) {
+            found.push(path);
+        }
+    }
+    found.sort();
+    found
+}

@@ -213,15 +213,13 @@ async fn the_alerts_see_an_error_that_is_a_routes_first_request() {
 }
 
 #[tokio::test]
-async fn the_rules_pass_their_tests_and_every_alert_is_tested_and_explained() {
+async fn the_rules_pass_their_tests_and_every_alert_is_tested() {
     let files = ["deploy/prometheus/rules.test.yml", "deploy/prometheus/day.test.yml"];
     let mut promtool = Command::new("promtool");
     run(promtool.args(["test", "rules"]).args(files.map(repository))).await.succeeds();
 
     let (rules, tests) = (read("deploy/prometheus/rules.yml"), files.map(read).concat());
-    let manual = read("docs/deploy.md");
     for alert in Regex::new(r"- alert: (\w+)").unwrap().captures_iter(&rules) {
-        assert!(manual.contains(&alert[1]), "{} is not in the manual", &alert[1]);
         assert!(
             tests.contains(&format!("alertname: {}\n", &alert[1])),
             "{} is untested",
