@@ -1,6 +1,7 @@
 """Measures learned invalidation on real applications. SEAWALL_BIN may name the binary."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from applications.replay import Replay, replay
 from applications.stand import Stand
 from applications.wafer import Wafer
 from applications.wordpress import WordPress
-from harness.__main__ import seawall_binary, take_cores
+from harness.__main__ import seawall_binary
 from harness.lab import InvalidRun, Lab, Settings
 
 APPLICATIONS: dict[str, Callable[[Lab], Application]] = {
@@ -38,7 +39,10 @@ def main() -> int:
     if unknown := set(options.names) - set(APPLICATIONS):
         parser.error(f"no application is named {unknown.pop()}")
 
-    settings = Settings(seawall_binary(), 1, 0, False, *take_cores())
+    # One process works at a time. On a busy machine, each hop to another core would wait its turn.
+    binary, core = seawall_binary(), max(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {core})
+    settings = Settings(binary, 1, 0, False, core, core)
     passed = True
     for name in options.names or APPLICATIONS:
         print(f"\n## {name}\n", flush=True)
