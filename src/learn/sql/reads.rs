@@ -46,8 +46,6 @@ struct Bound {
     keys: Vec<Key>,
     /// Emptied once it is narrowed by a look-up, or is the source of one.
     links: Vec<Link>,
-    /// Its own keys may leave much of the table: each is a boolean or leads no index.
-    is_broad: bool,
     wide: Wide,
 }
 
@@ -60,8 +58,8 @@ impl Reads {
         let start = self.occurrences.len();
         for planned in &plan.occurrences {
             let (mut keys, mut wide) = (Vec::new(), planned.wide);
-            let mut is_broad = true;
-            if let Some(table) = self.catalog.relation(planned.unkeyed.table) {
+            let table = self.catalog.relation(planned.unkeyed.table);
+            if let Some(table) = table {
                 for (column, terms) in &planned.constants {
                     match Key::of_terms(table, *column, terms, shape, self.catalog.dialect) {
                         Ok(key) => keys.push(key),
@@ -69,24 +67,20 @@ impl Reads {
                     }
                 }
                 choose(&mut keys, table);
-                is_broad = keys.iter().all(|key| {
-                    !leads_index(key, table)
-                        || table.columns[key.column].key == Some(KeyType::Boolean)
-                });
             }
-            let has_room = is_broad && keys.len() < MAX_KEY_COLUMNS;
-            let is_open = |link: &&Link| has_room && keys.iter().all(|it| it.column != link.column);
+            let is_open =
+                |link: &&Link| table.is_some_and(|it| would_narrow(link.column, &keys, it));
             let links = planned.links.iter().filter(is_open).map(|link| {
                 let occurrence = start + link.source.occurrence;
                 Link { source: Cell { occurrence, ..link.source }, ..*link }
             });
             let links = links.collect();
-            self.occurrences.push(Bound { unkeyed: planned.unkeyed, keys, links, is_broad, wide });
+            self.occurrences.push(Bound { unkeyed: planned.unkeyed, keys, links, wide });
         }
     }
 
-    /// Values flow only to a broad occurrence, and never to one that has been a source. If they
-    /// flowed back, the source's tag would miss the very changes that make the look-up's result wrong.
+    /// Values never flow to an occurrence that has been a source. If they flowed back, the
+    /// source's tag would miss the very changes that make the look-up's result wrong.
     pub fn next_lookup(&mut self) -> Option<LookUp> {
         while self.asked.len() < MAX_LOOK_UPS {
             let sources = self.occurrences.iter().flat_map(|it| &it.links).map(|link| link.source);
@@ -115,7 +109,7 @@ impl Reads {
             let fits = |key: &Key| key.values.len() * combinations(&bound.keys) <= MAX_COMBINATIONS;
             if let Some(key) = key.ok().filter(fits) {
                 bound.keys.insert(bound.keys.partition_point(|it| it.column < key.column), key);
-                (bound.links, bound.is_broad) = (Vec::new(), false);
+                bound.links.clear();
             }
         }
     }
@@ -142,16 +136,16 @@ impl Reads {
         Dependencies { list, wide: wide.collect() }
     }
 
-    /// Lower for a look-up that should find fewer values. None if there can be none.
+    /// Lower for a look-up that should find fewer values, and for a source that no other look-up
+    /// could narrow first. None if there can be none.
     fn rank(&self, source: Cell) -> Option<(bool, bool, usize)> {
         let bound = &self.occurrences[source.occurrence];
         let table = self.catalog.relation(bound.unkeyed.table)?;
-        let is_key = |column: &usize| bound.keys.iter().any(|key| key.column == *column);
         let is_indexed = bound.keys.iter().any(|key| leads_index(key, table));
-        let is_unique =
-            table.indexes.iter().any(|it| it.is_unique && it.columns.iter().all(is_key));
+        let is_unique = are_unique(&bound.keys, table);
         let is_spelt = bound.keys.iter().all(|key| key.spellings.is_some());
-        (is_indexed && is_spelt).then(|| (bound.is_broad, !is_unique, combinations(&bound.keys)))
+        (is_indexed && is_spelt)
+            .then(|| (!bound.links.is_empty(), !is_unique, combinations(&bound.keys)))
     }
 
     fn lookup(&self, source: Cell) -> Option<LookUp> {
@@ -189,6 +183,21 @@ fn combinations(keys: &[Key]) -> usize {
 
 fn leads_index(key: &Key, table: &Relation) -> bool {
     table.indexes.iter().any(|index| index.columns.first() == Some(&key.column))
+}
+
+fn are_unique(keys: &[Key], table: &Relation) -> bool {
+    let is_key = |column: &usize| keys.iter().any(|key| key.column == *column);
+    table.indexes.iter().any(|index| index.is_unique && index.columns.iter().all(is_key))
+}
+
+/// Whether a look-up of this column's values is likely to leave fewer rows than the keys do.
+fn would_narrow(column: usize, keys: &[Key], table: &Relation) -> bool {
+    let has_room = keys.len() < MAX_KEY_COLUMNS && keys.iter().all(|key| key.column != column);
+    let is_broad = |key: &Key| {
+        !leads_index(key, table) || table.columns[key.column].key == Some(KeyType::Boolean)
+    };
+    let is_unique = table.indexes.iter().any(|index| index.is_unique && index.columns == [column]);
+    has_room && (keys.iter().all(is_broad) || (is_unique && !are_unique(keys, table)))
 }
 
 /// Keeps each column once, and as many as fit a pattern.

@@ -321,7 +321,7 @@ fn constants_cross_joins_toward_the_side_that_may_lose_rows() {
 }
 
 #[test]
-fn looked_up_values_flow_one_way_to_an_occurrence_without_a_key() {
+fn looked_up_values_flow_one_way() {
     check(BOTH, "
         select 1 from posts p join likes l on l.post = p.id where p.slug = 'a' => likes(post=41) posts(slug=a) [posts.id by slug]
         select 1 from posts p join likes l on l.post = p.id where p.slug = 'a' and l.who = 1 => likes(who=1) posts(slug=a)
@@ -342,6 +342,9 @@ fn looked_up_values_flow_one_way_to_an_occurrence_without_a_key() {
 fn a_look_up_adds_to_broad_keys_unless_they_have_been_its_source() {
     check(BOTH, "
         select 1 from posts p join likes l on l.post = p.id where l.who = 1 and p.state = 'a' => likes(who=1) posts(id=41, state=a) [likes.post by who]
+        select 1 from users u join posts p on p.author = u.id join likes l on l.post = p.id where l.who in (1, 2) and p.author in (3, 4) => likes(who=1|2) posts(id=41, author=3|4) users(id=3|4) [likes.post by who]
+        select 1 from tags t join posts p on p.slug = t.label join likes l on l.post = p.id where l.who in (1, 2) and p.author = 3 => likes(who=1|2) posts(id=41, author=3) tags(label=41) [likes.post by who] [posts.slug by id, author]
+        select 1 from posts p join likes l on l.id = p.id where p.author = 1 and l.who = 2 => likes(id=41, who=2) posts(author=1) [posts.id by author]
         select 1 from posts p join tags t on t.label = p.state where t.id = 1 and p.state = 'a' => posts(state=a) tags(id=1, label=a)
         select 1 from likes l left join posts p on l.post = p.id and p.state = 'a' where l.who = 1 => likes(who=1) posts(id=41, state=a) [likes.post by who]
         select 1 from posts p left join likes l on l.post = p.id and l.who = 1 where p.state = 'a' => likes(who=1) posts(state=a)
