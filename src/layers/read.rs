@@ -10,10 +10,10 @@ use super::{
     keys::Bucket,
     layer::is_bit,
     load::read_or_load,
-    merge::{self, List},
+    merge::{List, Merge},
     runner::{Job, script},
 };
-use crate::redis::Script;
+use crate::{config::layers::MAX_ITEMS, redis::Script};
 
 pub(crate) static READ: Script = script!("read.lua", "allow-oom", "head body ties", "items 0 20");
 
@@ -85,7 +85,8 @@ pub(crate) async fn read(queries: &[Query]) -> Result<Vec<Reading>, Error> {
     let (merged, plain): (Vec<_>, Vec<_>) = queries.iter().partition(|query| is_merged(query));
     let jobs = plain.iter().map(|query| query.job()).collect::<Result<Vec<_>, _>>()?;
     let ids: Vec<_> = plain.iter().map(|query| (&query.layer, &query.id)).collect();
-    let pages: Vec<_> = merged.into_iter().map(Query::merged).collect();
+    let merged_lists: usize = merged.iter().map(|query| query.question.ids()).sum();
+    let pages: Vec<_> = merged.iter().map(|query| query.merged(MAX_ITEMS / merged_lists)).collect();
     let (replies, pages) =
         try_join(read_or_load::<String>(&READ, &[], &jobs, &ids), try_join_all(pages)).await?;
     let (mut replies, mut pages) = (replies.into_iter(), pages.into_iter());
@@ -100,11 +101,11 @@ impl Query {
         read(&[self]).await?.pop().ok_or(GARBLED)
     }
 
-    async fn merged(&self) -> Result<Reading, Error> {
+    async fn merged(&self, allowance: usize) -> Result<Reading, Error> {
         let Question::Items { limit, after, with } = &self.question else { return Err(GARBLED) };
         let others = with.iter().map(|list| (&list.layer, &list.id));
         let lists = [(&self.layer, &self.id)].into_iter().chain(others).collect();
-        let (items, next) = merge::page(lists, *limit, after.clone()).await?;
+        let (items, next) = Merge { lists, allowance }.page(*limit, after.clone()).await?;
         Ok(self.page(&items, next.as_ref()))
     }
 
@@ -119,7 +120,7 @@ impl Query {
             Question::Rank(member) => ("place", member.to_string()),
             // One more than asked for shows whether another page follows.
             Question::Items { limit, after: None, .. } => ("items", (limit + 1).to_string()),
-            Question::Items { limit, after: Some(Cursor { score, element }), .. } => {
+            Question::Items { limit, after: Some(Cursor { score, element, .. }), .. } => {
                 ("items", format!("{} {score} {element}", limit + 1))
             }
         };

@@ -1,10 +1,12 @@
 -- Reads enough of each list to hold the next `wanted` members of their union. merge.rs merges them.
--- For each list, KEYS: head, body, ties. ARGV: wanted, the cursor's score and element or two empty
--- words, then each list's idle.
+-- For each list, KEYS: head, body, ties. ARGV: wanted, how many elements up to the cursor a list may
+-- report on average, the cursor's score or an empty word, then each list's idle and cursor element.
 -- Each answer is nil for a list that must be loaded, or else: 1 if more items may follow; the items,
 -- as lines of element and score; and the elements up to the cursor, or nil if there are too many.
-local wanted, score, element = tonumber(ARGV[1]), ARGV[2], ARGV[3]
+local wanted, score = tonumber(ARGV[1]), ARGV[3]
 local MAX_PASSED, cursor_score = 1000, tonumber(score)
+-- How many more elements up to the cursor this call may read.
+local allowance = ARGV[2] * #KEYS / 3
 local share = math.ceil(wanted / (#KEYS / 3))
 
 -- Redis would format a number as a double, which costs more than a short read.
@@ -18,32 +20,34 @@ local function items(body, first, count)
 end
 
 -- The rank of the first item after the cursor, a share of items from there, and the elements before it.
-local function from_cursor(body)
+local function from_cursor(body, element)
   if not cursor_score then
     return 0, items(body, 0, share), ''
   end
-  local passed = call('ZRANGE', body, '+inf', '(' .. score, 'BYSCORE', 'REV', 'LIMIT', '0', texts[MAX_PASSED + 1])
+  local most = math.min(MAX_PASSED, allowance)
+  local passed = call('ZRANGE', body, '+inf', '(' .. score, 'BYSCORE', 'REV', 'LIMIT', '0', texts[most + 1])
   local first = #passed
   local words = items(body, first, share)
   if words[2] and tonumber(words[2]) >= cursor_score then
     first = rank_after(body, score, element)
     words = items(body, first, share)
-    if first > #passed and first <= MAX_PASSED then
+    if first > #passed and first <= most then
       passed = call('ZRANGE', body, '0', texts[first - 1], 'REV')
     end
   end
-  return first, words, first <= MAX_PASSED and table.concat(passed, '\n')
+  allowance = math.max(allowance - #passed, 0)
+  return first, words, first <= most and table.concat(passed, '\n')
 end
 
 local scores, seen = {}, {}
 
 -- Reads a list's share, and notes the scores of members that no other list has shown yet.
-local function open(head, body, idle)
+local function open(head, body, idle, element)
   -- Whether the body is there too needs a look only if it gives no items.
   if idle ~= '0' and not held(head, body, idle, true) then
     return false
   end
-  local first, words, passed = from_cursor(body)
+  local first, words, passed = from_cursor(body, element)
   if #words == 0 and not held(head, body, idle, false) then
     return false
   end
@@ -72,7 +76,7 @@ end
 
 local lists = {}
 for index = 1, #KEYS / 3 do
-  lists[index] = open(KEYS[3 * index - 2], KEYS[3 * index - 1], ARGV[3 + index])
+  lists[index] = open(KEYS[3 * index - 2], KEYS[3 * index - 1], unpack(ARGV, 2 * index + 2, 2 * index + 3))
 end
 -- A score that `wanted` members are known to reach.
 table.sort(scores)

@@ -1,10 +1,10 @@
 -- Finds which of some members a list has at or before a cursor.
--- For each list, KEYS: head, body, ties. ARGV: the members as lines, the cursor's score and element,
--- then each list's idle.
+-- For each list, KEYS: head, body, ties. ARGV: the members as lines, the cursor's score, then each
+-- list's idle and cursor element.
 -- Each answer is those members as lines, or nil for a list that must be loaded.
-local members, score, element = unpack(ARGV, 1, 3)
+local members, score = unpack(ARGV, 1, 2)
 
-local function passed(head, body, ties, idle)
+local function passed(head, body, ties, idle, element)
   if not held(head, body, idle, false) then
     return false
   end
@@ -19,6 +19,7 @@ end
 
 local answers = {}
 for index = 1, #KEYS / 3 do
-  answers[index] = passed(KEYS[3 * index - 2], KEYS[3 * index - 1], KEYS[3 * index], ARGV[3 + index])
+  local head, body, ties = unpack(KEYS, 3 * index - 2, 3 * index)
+  answers[index] = passed(head, body, ties, unpack(ARGV, 2 * index + 1, 2 * index + 2))
 end
 return answers

@@ -19,13 +19,18 @@ local function trim(body, ties)
   return count - excess
 end
 
+-- In tens of microseconds, which fit a tie's 15 digits.
+local now = idle == '0' and math.floor(micros() / 10)
+
 -- Each new score gets a lower tie than all before, so the first to reach a score stays ahead.
+-- Ties follow the clock, so that this also holds among lists that are merged.
 local function put_in_record(head, body, ties, element, score)
-  local tie = digits(LAST_TIE - call('HINCRBY', head, 'arrivals', 1))
+  local arrival = math.max(now, (call('HGET', head, 'arrivals') or 0) + 1)
+  local tie = digits(LAST_TIE - arrival)
   call('ZREM', body, element)
   call('ZADD', body, score, tie .. ':' .. member)
   call('HSET', ties, member, tie)
-  if call('HSET', head, 'value', trim(body, ties), 'record', 1) > 0 then
+  if call('HSET', head, 'value', trim(body, ties), 'record', 1, 'arrivals', digits(arrival)) > 0 then
     retain(head, body, idle)
   end
 end

@@ -73,6 +73,31 @@ async fn ties_across_lists_page_through_once_while_items_arrive(fleet: &Fleet) {
     assert_eq!(seen, Vec::from_iter(at_first.iter().map(|(member, _)| member.to_string())));
 }
 
+/// All members have one score. After each page, one that is still to come and one that was given
+/// are pushed to a second list.
+async fn members_that_reach_a_second_list_still_come_once(fleet: &Fleet) {
+    let kinds = [["board", "board"], ["feed", "board"], ["board", "feed"], ["feed", "feed"]];
+    for (case, [first, second]) in kinds.into_iter().enumerate() {
+        let lists = [format!("{first}/first{case}"), format!("{second}/second{case}")];
+        fleet[0].read(&path(&lists, 1, &Value::Null)).await;
+        for member in 10..40 {
+            put(&fleet[0], &lists[0], member, 5).await;
+        }
+        let mut to_come = fleet[0].members(&lists[0]).await;
+        let (mut page, mut given) = (Value::Null, Vec::new());
+        while page.is_null() || !page["next"].is_null() {
+            page = fleet[0].read(&path(&lists, 4, &page)).await;
+            given.extend(members_of(&page));
+            to_come.retain(|member| !given.contains(member));
+            for member in to_come.last().into_iter().chain(given.last()) {
+                put(&fleet[0], &lists[1], member, 5).await;
+            }
+        }
+        given.sort();
+        assert_eq!(given, Vec::from_iter((10..40).map(|it| it.to_string())), "{lists:?}");
+    }
+}
+
 /// Lists of very different lengths share members, and two are longer than a reply reports.
 async fn random_lists_give_their_union(fleet: &Fleet) {
     let mut random = fastrand::Rng::with_seed(7);
@@ -97,6 +122,7 @@ async fn random_lists_give_their_union(fleet: &Fleet) {
 async fn each_member_comes_once_on_one_node() {
     let (fleet, _) = start(2, "").await;
     ties_across_lists_page_through_once_while_items_arrive(&fleet).await;
+    members_that_reach_a_second_list_still_come_once(&fleet).await;
     random_lists_give_their_union(&fleet).await;
 }
 
@@ -105,6 +131,7 @@ async fn each_member_comes_once_on_a_cluster() {
     let cluster = Cluster::start(&Setup::redis()).await;
     let (fleet, _) = start_with(2, "", |plan| plan.redis_url(cluster.url())).await;
     ties_across_lists_page_through_once_while_items_arrive(&fleet).await;
+    members_that_reach_a_second_list_still_come_once(&fleet).await;
     random_lists_give_their_union(&fleet).await;
     for node in &cluster.nodes {
         assert!(!node.keys("*:lists:*:body:*").await.is_empty());
@@ -129,6 +156,38 @@ async fn a_page_of_a_hundred_lists_is_one_call_to_redis() {
         assert_eq!((&*members_of(&page)[0], members_of(&page).len()), (first, 20));
     }
     assert_eq!(fleet[0].metric(READS).await - before, 3.0);
+}
+
+#[tokio::test]
+async fn a_deep_cursor_in_many_lists_costs_a_bounded_reply() {
+    let (fleet, _) = start(1, "").await;
+    let lists: Vec<_> = (0..100).map(|id| format!("feed/{id}")).collect();
+    for id in 0..100 {
+        // All have the member 1, one list at its top and the others near their end.
+        let own = (0..400).map(|n| 100_000 + n * 100 + id).map(|member| (member, member));
+        let shared = (1, if id == 99 { 999_999 } else { 100_095 });
+        fleet.origin.reply(&format!("/internal/feeds/{id}"), rows(own.chain([shared])));
+        fleet[0].read(&format!("lists/feed/{id}")).await;
+    }
+    let deep = fleet[0].read("lists/feed/0?limit=399").await;
+    let sent = async || fleet.redis().info("total_net_output_bytes").await.unwrap().parse::<u64>();
+
+    let pairs = Vec::from_iter(
+        lists
+            .chunks(2)
+            .map(|pair| path(&["feed/0".into(), pair[0].clone(), pair[1].clone()], 2, &deep)),
+    );
+    for paths in [vec![path(&lists, 10, &deep)], pairs] {
+        let before = sent().await.unwrap();
+        fleet[0].batch(paths).await.status(200);
+        let bytes = sent().await.unwrap() - before;
+        assert!(bytes < 200_000, "{bytes}");
+    }
+    let page = fleet[0].read(&path(&lists, 10, &deep)).await;
+    assert_eq!(
+        members_of(&page),
+        Vec::from_iter((100_090..100_100).rev().map(|it| it.to_string()))
+    );
 }
 
 #[tokio::test]
