@@ -3,16 +3,11 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use jsonwebtoken::{Algorithm, Validation, errors::ErrorKind};
+use jsonwebtoken::{Algorithm, Validation, dangerous::insecure_decode, errors::ErrorKind};
 use moka::sync::Cache;
 use serde_json::Value;
 
-use super::{
-    NoVerdict, Remembered, User, Verdict,
-    key_set::{KeySet, VerifyingKey},
-    keys::Keys,
-    verdicts,
-};
+use super::{NoVerdict, Remembered, User, Verdict, key_set::KeySet, keys::Keys, verdicts};
 use crate::{
     config::auth::JwtSettings,
     policy::{
@@ -62,6 +57,13 @@ struct Verified {
     signer: u128,
 }
 
+#[derive(Clone, Copy)]
+enum Checks {
+    Signature,
+    /// And the signature.
+    IssuerAndAudience,
+}
+
 pub(crate) struct JwtCheck {
     pub(super) place: TokenPlace,
     issuer: Option<String>,
@@ -88,28 +90,41 @@ impl JwtCheck {
     }
 
     pub(super) fn last_user(&self, request: &Keyed) -> Option<User> {
-        Some(self.verified.get(&digest(self.token(request).ok()?))?.user)
+        let known = self.verified.get(&digest(self.token(request).ok()?))?;
+        Some(self.unless_rivalled(request, known.user))
     }
 
     pub(super) async fn user(&self, request: &Keyed<'_>) -> Verdict {
         match self.judge(request).await {
             Err(Refusal::NoKeys) => Err(NoVerdict),
-            judged => Ok(judged.ok()),
+            judged => Ok(judged.ok().map(|user| self.unless_rivalled(request, user))),
         }
     }
 
-    /// Whom a write's token names, if its signature is good. Its times and audience aren't checked,
-    /// since the origin may accept a token that has just expired, or one for another client.
-    pub(super) fn writer(&self, request: &Keyed) -> Option<User> {
-        let (token, keys) = (self.token(request).ok()?, self.keys.current()?);
-        let header = jsonwebtoken::decode_header(token).ok()?;
-        let mut validation = Validation::new(header.alg);
-        (validation.validate_exp, validation.validate_aud) = (false, false);
-        validation.required_spec_claims.clear();
-        let decode =
-            |key: &VerifyingKey| jsonwebtoken::decode::<Value>(token, &key.key, &validation).ok();
-        let decoded = keys.candidates(header.kid.as_deref(), header.alg).find_map(decode)?;
-        self.locators.read(&HeaderMap::new(), &decoded.claims).map(Arc::new)
+    /// Whom a write's token names. Its times, issuer and audience aren't checked, since the origin
+    /// may accept a token that has just expired, or one for another client.
+    pub(super) async fn writer(&self, request: &Keyed<'_>) -> Option<User> {
+        let token = self.token(request).ok()?;
+        let user = match self.known(token, self.clock.now()) {
+            Some(known) => known.user,
+            None => match self.verify(token, Checks::Signature).await {
+                Ok((claims, _)) => self.user_in(&claims)?,
+                // The origin may have a key that couldn't be loaded yet. If the token is a
+                // forgery, it costs one user's entries.
+                Err(Refusal::NoKeys | Refusal::UnknownKey) => {
+                    self.user_in(&insecure_decode::<Value>(token).ok()?.claims)?.doubted()
+                }
+                Err(_) => return None,
+            },
+        };
+        Some(self.unless_rivalled(request, user))
+    }
+
+    /// The origin may go by a session or an Authorization beside the token, which may be another user's.
+    fn unless_rivalled(&self, request: &Keyed, user: User) -> User {
+        let token = self.place.only(request).map(|it| it.credential);
+        let is_rivalled = request.credentials.iter().any(|it| Some(*it) != token && it.is_login());
+        if is_rivalled { user.doubted() } else { user }
     }
 
     pub(crate) async fn judge(&self, request: &Keyed<'_>) -> Result<User, Refusal> {
@@ -131,58 +146,64 @@ impl JwtCheck {
         if let Some(known) = self.known(token, self.clock.now()) {
             return Ok(known);
         }
-        let keys = self.keys.current();
-        let verified = match self.verify(token, keys.as_deref()) {
-            // The provider may have a new key. In a file without ids, that shows as a wrong signature.
-            Err(Refusal::NoKeys | Refusal::UnknownKey | Refusal::Signature)
-                if self.keys.load_early(keys.as_ref()).await =>
-            {
-                self.verify(token, self.keys.current().as_deref())
-            }
-            verified => verified,
-        }?;
+        let (claims, signer) = self.verify(token, Checks::IssuerAndAudience).await?;
+        let time = |claim: &Value| Ok((claim.as_f64().ok_or(Refusal::Times)? * 1000.0) as Millis);
+        let verified = Verified {
+            expires: time(claims.get("exp").ok_or(Refusal::Times)?)?,
+            not_before: claims.get("nbf").map_or(Ok(0), time)?,
+            user: self.user_in(&claims).ok_or(Refusal::NoUser)?,
+            signer,
+        };
         self.verified.insert(digest(token), verified.clone());
         Ok(verified)
     }
 
-    /// The token's header only picks among the configured keys. Its `jku`, `jwk` and `x5u` are ignored.
-    fn verify(&self, token: &[u8], keys: Option<&KeySet>) -> Result<Verified, Refusal> {
-        let header = jsonwebtoken::decode_header(token).map_err(|_| Refusal::Malformed)?;
-        let (keys, mut result) = (keys.ok_or(Refusal::NoKeys)?, Err(Refusal::UnknownKey));
-        for key in keys.candidates(header.kid.as_deref(), header.alg) {
-            result = self.verify_with(token, key, header.alg);
-            if !matches!(result, Err(Refusal::Signature)) {
-                break;
-            }
-        }
-        result
+    fn user_in(&self, claims: &Value) -> Option<User> {
+        self.locators.read(&HeaderMap::new(), claims).map(Arc::new)
     }
 
-    fn verify_with(
-        &self,
-        token: &[u8],
-        key: &VerifyingKey,
-        algorithm: Algorithm,
-    ) -> Result<Verified, Refusal> {
-        let decoded = jsonwebtoken::decode::<Value>(token, &key.key, &self.validation(algorithm));
-        let claims = decoded.map_err(|error| refusal(error.kind()))?.claims;
-        let time = |claim: &Value| Ok((claim.as_f64().ok_or(Refusal::Times)? * 1000.0) as Millis);
-        Ok(Verified {
-            expires: time(claims.get("exp").ok_or(Refusal::Times)?)?,
-            not_before: claims.get("nbf").map_or(Ok(0), time)?,
-            user: self.locators.read(&HeaderMap::new(), &claims).ok_or(Refusal::NoUser)?.into(),
-            signer: key.fingerprint,
-        })
+    /// Gives the token's claims, and the fingerprint of its key.
+    async fn verify(&self, token: &[u8], checks: Checks) -> Result<(Value, u128), Refusal> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| Refusal::Malformed)?;
+        let validation = self.validation(header.alg, checks);
+        // The header only picks among the configured keys. Its `jku`, `jwk` and `x5u` are ignored.
+        let verify_with = |keys: Option<&KeySet>| {
+            let mut result = Err(Refusal::UnknownKey);
+            for key in keys.ok_or(Refusal::NoKeys)?.candidates(header.kid.as_deref(), header.alg) {
+                result = jsonwebtoken::decode(token, &key.key, &validation)
+                    .map(|decoded| (decoded.claims, key.fingerprint))
+                    .map_err(|error| refusal(error.kind()));
+                if !matches!(result, Err(Refusal::Signature)) {
+                    break;
+                }
+            }
+            result
+        };
+        let keys = self.keys.current();
+        match verify_with(keys.as_deref()) {
+            // The provider may have a new key. In a file without ids, that shows as a wrong signature.
+            Err(Refusal::NoKeys | Refusal::UnknownKey | Refusal::Signature)
+                if self.keys.load_early(keys.as_ref()).await =>
+            {
+                verify_with(self.keys.current().as_deref())
+            }
+            result => result,
+        }
     }
 
     /// The times are left to `Verified::user_at`, which checks them on every request.
-    fn validation(&self, algorithm: Algorithm) -> Validation {
+    fn validation(&self, algorithm: Algorithm, checks: Checks) -> Validation {
         let mut validation = Validation::new(algorithm);
-        validation.validate_exp = false;
-        validation.iss = self.issuer.clone().map(|issuer| [issuer].into());
-        validation.aud = self.audience.clone().map(|audience| [audience].into());
-        let required = [self.issuer.as_ref().map(|_| "iss"), self.audience.as_ref().map(|_| "aud")];
-        validation.required_spec_claims = required.into_iter().flatten().map(Into::into).collect();
+        (validation.validate_exp, validation.validate_aud) = (false, false);
+        validation.required_spec_claims.clear();
+        if let Checks::IssuerAndAudience = checks {
+            validation.validate_aud = true;
+            validation.iss = self.issuer.clone().map(|issuer| [issuer].into());
+            validation.aud = self.audience.clone().map(|audience| [audience].into());
+            let required =
+                [self.issuer.as_ref().map(|_| "iss"), self.audience.as_ref().map(|_| "aud")];
+            validation.required_spec_claims.extend(required.into_iter().flatten().map(Into::into));
+        }
         validation
     }
 }

@@ -6,10 +6,9 @@ pub(crate) mod keys;
 mod origin_check;
 mod signature;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use moka::{policy::EvictionPolicy, sync::Cache};
-use tokio::time::timeout;
 
 use self::{jwt::JwtCheck, origin_check::OriginCheck};
 use crate::{
@@ -26,9 +25,6 @@ use crate::{
 const MAX_VERDICTS: u64 = 50_000;
 /// A verdict counts once more for each of these that its identity holds.
 const BYTES_PER_VERDICT: usize = 512;
-/// Limit: Time that a write waits to learn its user from `auth.path`. It is sent, and invalidates
-/// the per-user entries of all users.
-const WRITER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) type User = Arc<Identity>;
 
@@ -106,10 +102,8 @@ impl Auth {
     /// Who sends a write. It is asked before the write, which may end the session.
     pub(crate) async fn writer(&self, request: Keyed<'_>, caller: Caller) -> Writer {
         let verdict = match self {
-            Self::Origin(check) => timeout(WRITER_PATIENCE, check.writer(request, caller))
-                .await
-                .unwrap_or(Err(NoVerdict)),
-            Self::Jwt(check) => Ok(check.writer(&request)),
+            Self::Origin(check) => check.writer(request, caller).await,
+            Self::Jwt(check) => Ok(check.writer(&request).await),
         };
         verdict.map_or(Writer::Unknown, |user| user.map_or(Writer::Nobody, Writer::User))
     }

@@ -1,6 +1,6 @@
 //! Asks the origin who a caller is, and remembers the answer briefly.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
@@ -9,7 +9,7 @@ use http::{
     uri::PathAndQuery,
 };
 use moka::{ops::compute::Op, sync::Cache};
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::timeout};
 
 use super::{NoVerdict, Remembered, User, Verdict, verdicts};
 use crate::{
@@ -22,10 +22,14 @@ use crate::{
         key::{credentials, identity::Locators, token},
     },
     system::{Clock, Millis},
+    telemetry::{Again, LogOnce},
 };
 
 /// Limit: Size of a response from `auth.path`. The caller isn't accepted.
 const MAX_ANSWER: usize = 1 << 20;
+/// Limit: Time that a write waits to learn its user from `auth.path`. It is sent, and invalidates
+/// the per-user entries of all users.
+const WRITER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// One call to the origin, which all requests of that caller share.
 struct Inquiry {
@@ -64,6 +68,7 @@ pub(crate) struct OriginCheck {
     fleet: Arc<Fleet>,
     clock: Clock,
     inquiries: Cache<Key, Arc<Inquiry>, Prehashed>,
+    logged: LogOnce,
 }
 
 impl OriginCheck {
@@ -77,7 +82,8 @@ impl OriginCheck {
     ) -> Self {
         let (lane, inquiries) =
             (origin.lane("auth", None, None), verdicts(|it: &Arc<Inquiry>| it.size()));
-        Self { path, ttl, locators, origin, lane, fleet, clock, inquiries }
+        let logged = LogOnce::new(Again::After(Duration::from_secs(600)));
+        Self { path, ttl, locators, origin, lane, fleet, clock, inquiries, logged }
     }
 
     /// None unless the origin names a user.
@@ -132,16 +138,48 @@ impl OriginCheck {
         Ok(user)
     }
 
-    /// A write ends its sender's verdict, so a new one isn't kept.
+    /// A write ends its sender's verdict, so a new one isn't kept. `NoVerdict` costs all users their
+    /// entries, so it is given only if nothing else shows who writes.
     pub(super) async fn writer(
         &self,
         request: Keyed<'_>,
         Caller { peer, arrived }: Caller,
     ) -> Verdict {
-        match self.remembered(&request, peer, self.fleet.may_serve(arrived)) {
-            Remembered::Current(user) => Ok(user),
-            _ => self.verdict(&request.without_single_use(), peer).await.user,
+        let is_synced = self.fleet.may_serve(arrived);
+        if let Remembered::Current(user) = self.remembered(&request, peer, is_synced) {
+            return Ok(user);
         }
+        let last = self.inquiries.get(&request.caller(peer)).filter(|_| is_synced);
+        if let Ok(Ok(user)) = timeout(WRITER_PATIENCE, self.ask_for_writer(request, peer)).await {
+            return Ok(user);
+        }
+        // A verdict that has only aged still names the user, though their fields may have changed.
+        let aged = last.filter(|last| self.purges(last) == Validity::Valid);
+        if let Some(user) = aged.as_ref().and_then(|aged| aged.user()) {
+            return Ok(Some(user.doubted()));
+        }
+        if self.logged.is_new(()) {
+            tracing::warn!(
+                "auth.path failed to say who sent a write, which may then purge every user's entries; it must answer bad credentials with a 4xx"
+            );
+        }
+        Err(NoVerdict)
+    }
+
+    /// After a failure it asks once more, with only the logins, since another credential may be the cause.
+    async fn ask_for_writer(&self, request: Keyed<'_>, peer: Peer) -> Verdict {
+        let mut request = request.without_single_use();
+        if let Ok(user) = self.verdict(&request, peer).await.user {
+            return Ok(user);
+        }
+        let logins = request.credentials.iter().filter(|it| it.is_login()).count();
+        if logins == 0 || logins == request.credentials.len() {
+            return self.verdict(&request, peer).await.user;
+        }
+        request.credentials.retain(|it| it.is_login());
+        // If the logins name nobody, one of the other credentials may.
+        let user = self.verdict(&request, peer).await.user?.ok_or(NoVerdict)?;
+        Ok(Some(user.doubted()))
     }
 
     pub(super) fn last_user(&self, request: &Keyed, peer: Peer) -> Option<User> {
@@ -202,7 +240,7 @@ impl OriginCheck {
     async fn verdict(&self, request: &Keyed<'_>, peer: Peer) -> TimedVerdict {
         let expires = self.clock.now().saturating_add(self.ttl);
         let fetched_at = self.fleet.fetched_now();
-        match tokio::time::timeout(self.lane.timeout(), self.call(request, peer)).await {
+        match timeout(self.lane.timeout(), self.call(request, peer)).await {
             Ok(Some(answer)) => {
                 let user = self.user_in(&answer);
                 let token_expires = user.as_ref().and_then(|_| token::expiry(request));

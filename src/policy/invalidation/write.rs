@@ -171,7 +171,13 @@ impl Write {
     }
 
     /// Whether a redirect's query names the write's path, as `/login?next=/shops` does.
-    fn is_sent_to_login(&self, locations: &[String]) -> bool {
+    fn is_sent_to_login(&self, ending: Ending) -> bool {
+        let locations = match ending {
+            Ending::Answered { status, headers, .. } if status.is_redirection() => {
+                self.locations(headers)
+            }
+            _ => return false,
+        };
         let queries = locations.iter().filter_map(|location| Some(location.split_once('?')?.1));
         let mut values = queries.flat_map(|query| form_urlencoded::parse(query.as_bytes()));
         values.any(|(_, value)| without_query(&value) == self.path())
@@ -270,8 +276,7 @@ impl WriteEffects<'_> {
             change = self.purge_writers_entries(change, strength, ending, fleet);
         }
 
-        let was_turned_away = is(StatusCode::is_redirection) && write.is_sent_to_login(&locations);
-        if matches!(ending, Ending::Unfinished) || was_turned_away {
+        if matches!(ending, Ending::Unfinished) || write.is_sent_to_login(ending) {
             return change;
         }
         // A 4xx doesn't open a filter, or any client could. Its Location's id is still learned.
@@ -306,6 +311,7 @@ impl WriteEffects<'_> {
             Writer::Unknown => match ending {
                 Ending::Unfinished => change,
                 Ending::Answered { status, .. } if status.is_client_error() => change,
+                _ if self.write.is_sent_to_login(ending) => change,
                 _ => change.purge(strength, [Tag::ANY_USER]),
             },
         }

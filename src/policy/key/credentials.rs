@@ -150,6 +150,12 @@ impl Credential<'_> {
         Tag::credential(place, bytes)
     }
 
+    /// Whether it is an Authorization, or a cookie that is named like a session.
+    pub(crate) fn is_login(&self) -> bool {
+        let is_csrf = matches!(self, Self::Cookie(pair) if is_single_use(&cookies::name(pair).to_ascii_lowercase()));
+        self.certainty() == Certainty::Login && !is_csrf
+    }
+
     /// How surely it identifies one user. Entries are tagged only with the surest credentials: many
     /// users share an app's key or a consent cookie, so a write with it would purge them all.
     fn certainty(&self) -> Certainty {

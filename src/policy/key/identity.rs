@@ -28,12 +28,14 @@ pub(crate) struct Locators {
     pub fields: Vec<(Arc<str>, Locator)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Identity {
     name: Box<str>,
     /// The fields that the caller has, each as JSON.
     fields: Box<[(Arc<str>, Box<str>)]>,
     tag: Tag,
+    /// The origin may take the caller for someone else, so no tag is filled from this.
+    is_doubtful: bool,
 }
 
 impl Locator {
@@ -66,6 +68,7 @@ impl Locators {
             tag: Tag::user(&name),
             name: name.into(),
             fields: self.fields.iter().filter_map(field).collect(),
+            is_doubtful: false,
         })
     }
 }
@@ -74,7 +77,7 @@ impl Identity {
     /// Stands in for a caller whom `[auth]` wasn't asked about. It equals no real caller in any field.
     pub(crate) fn assumed(fields: &[String]) -> Self {
         let fields = fields.iter().map(|name| (name.as_str().into(), "null".into())).collect();
-        Self { name: "".into(), fields, tag: Tag::user("") }
+        Self { name: "".into(), fields, tag: Tag::user(""), is_doubtful: false }
     }
 
     /// A caller whose name and fields are their own placeholders, such as `{user}`.
@@ -86,7 +89,13 @@ impl Identity {
             name: format!("{{{USER}}}").into(),
             fields: fields.map(field).collect(),
             tag: Tag::user(""),
+            is_doubtful: false,
         }
+    }
+
+    /// The same caller, for whom tags that name the user or a field go wide.
+    pub(crate) fn doubted(&self) -> Arc<Self> {
+        Arc::new(Self { is_doubtful: true, ..self.clone() })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -105,6 +114,9 @@ impl Identity {
 
     /// What `{name}` stands for in a tag: one value, an array's items, or nothing.
     pub(crate) fn values(&self, name: &str) -> Vec<String> {
+        if self.is_doubtful {
+            return Vec::new();
+        }
         if name == USER {
             return vec![self.name.to_string()];
         }

@@ -161,6 +161,34 @@ async fn a_write_reaches_the_users_other_tokens_even_if_only_the_origin_accepts_
     guest().await.outcome(L1Hit);
 }
 
+#[tokio::test]
+async fn a_token_fills_tags_only_if_it_is_verified_and_no_other_login_stands_beside_it() {
+    let (provider, signer) = (Origin::start().await, Signer::new("first"));
+    Signer::publish(&provider, &[&signer]);
+    let tagged = "share_by = [\"role\"], tags = ['prices:{role}'], on_write = 'none'";
+    let routes = ROUTES.replace("share_by = [\"role\"]", tagged);
+    let fleet = Fleet::without_redis(&format!("{}{routes}", Signer::settings(&provider))).await;
+    let with = |signer: &Signer, role| {
+        fleet[0].with("authorization", signer.bearer(json!({ "role": role })))
+    };
+    let (buyer, admin) = (with(&signer, "buyer"), with(&signer, "admin"));
+    let with_session = buyer.with("cookie", "session=an-admins");
+    let reads = || [&buyer, &admin, &with_session].map(|it| it.get("/prices"));
+    all(reads()).await;
+    for (writer, expected) in [
+        (&admin, [L1Hit, Miss, Miss]),
+        (
+            &buyer.with("cookie", "csrftoken=1; theme=dark").with("x-api-key", "app"),
+            [Miss, L1Hit, Miss],
+        ),
+        (&with_session, [Miss; 3]),
+        (&with(&Signer::new("unknown"), "buyer"), [Miss; 3]),
+    ] {
+        writer.put("/prices", "").await.status(200);
+        assert_eq!(Vec::from_iter(all(reads()).await.iter().map(Answer::served)), expected);
+    }
+}
+
 /// The tokens, the key set and the PEM file were made with PyJWT and cryptography.
 #[tokio::test]
 async fn pyjwts_tokens_are_accepted_in_every_algorithm_by_their_own_keys_only() {

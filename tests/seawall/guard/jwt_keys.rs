@@ -19,6 +19,30 @@ async fn a_new_key_is_fetched_at_its_first_token_and_a_withdrawn_one_ends_its_to
 }
 
 #[tokio::test]
+async fn a_write_with_the_first_token_of_a_new_key_reaches_its_users_other_devices() {
+    // Junk uses up the one early load of these ten seconds, so the write's token can't be verified.
+    for (follows_junk, loads_new_key) in [(false, true), (true, false)] {
+        let (fleet, provider, first) = shop("").await;
+        let cart = |user| {
+            fleet[0].get("/cart").header("authorization", first.bearer(json!({ "sub": user })))
+        };
+        cart("ann").await.outcome(Miss);
+        cart("bob").await.outcome(Miss);
+        if follows_junk {
+            news(&fleet, &Signer::new("junk").bearer(json!({}))).await.outcome(Bypass);
+        }
+        let second = Signer::new("second");
+        Signer::publish(&provider, &[&first, &second]);
+        let laptop = second.bearer(json!({}));
+        fleet[0].post("/checkout", "").header("authorization", &laptop).await.status(200);
+        assert_eq!(provider.count("/jwks"), 2);
+        cart("ann").await.outcome(Miss);
+        cart("bob").await.outcome(L1Hit);
+        assert_eq!(news(&fleet, &laptop).await.served() != Bypass, loads_new_key);
+    }
+}
+
+#[tokio::test]
 async fn a_key_that_is_withdrawn_or_replaced_ends_at_the_next_reload() {
     let replacement = Signer::new("first");
     for left in [&[][..], &[&replacement]] {

@@ -105,6 +105,48 @@ async fn a_write_by_a_user_whom_auth_fails_to_name_purges_every_users_entries() 
 }
 
 #[tokio::test]
+async fn a_failed_check_spares_other_users_where_the_writer_can_still_be_told() {
+    let fleet = Fleet::without_redis(&format!("{AUTH}{CART}")).await;
+    let failures = std::sync::Arc::new(parking_lot::Mutex::new(0..0));
+    let left = failures.clone();
+    fleet.origin.on("/auth/me", move |seen| {
+        let token = seen.header("authorization").unwrap_or_default();
+        let has_junk = token == "junk" || seen.header("x-api-key").is_some();
+        match has_junk || left.lock().next().is_some() {
+            true => Reply::status(500),
+            false => json!({ "id": token.split(' ').next() }).into(),
+        }
+    });
+    let device = |token| fleet[0].with("authorization", token);
+    let reads = || ["ann phone", "bob phone"].map(|it| device(it).get("/cart"));
+    outcomes(reads()).await;
+
+    device("ann laptop").post("/cart/items", "").header("x-api-key", "junk").await.status(200);
+    assert_eq!(outcomes(reads()).await, [Miss, L1Hit], "junk beside a login");
+
+    *failures.lock() = 0..1;
+    device("ann laptop").post("/cart/items", "").await.status(200);
+    assert_eq!(outcomes(reads()).await, [Miss, L1Hit], "one failure");
+
+    fleet.clock.advance(secs(15));
+    *failures.lock() = 0..100;
+    device("ann phone").post("/cart/items", "").await.status(200);
+    *failures.lock() = 0..0;
+    assert_eq!(outcomes(reads()).await, [Miss, L1Hit], "a verdict that has only aged");
+
+    fleet.origin.reply(
+        "POST /cart/items",
+        Reply::status(302).header("location", "/login?next=/cart/items"),
+    );
+    device("junk").post("/cart/items", "").await.status(302);
+    assert_eq!(outcomes(reads()).await, [L1Hit; 2], "sent to log in");
+
+    fleet.origin.reply("POST /cart/items", Reply::status(303).header("location", "/cart"));
+    device("junk").post("/cart/items", "").await.status(303);
+    assert_eq!(outcomes(reads()).await, [Miss; 2], "it may be anyone's new token");
+}
+
+#[tokio::test]
 async fn user_in_a_tag_is_the_caller_unless_the_route_has_such_a_parameter() {
     let routes = r#"
         routes = [
