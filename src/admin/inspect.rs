@@ -18,7 +18,8 @@ use crate::{
         Inspector, explain,
         traffic::{Rehearsal, Traffic},
     },
-    message::{Body, Inbound, Outcome, Problem, path, peer},
+    message::{Body, Inbound, Outcome, Problem, Reason, path, peer},
+    policy::Posted,
     proxy::{
         Proxy,
         graphql::{self, Learning},
@@ -71,7 +72,9 @@ pub(crate) async fn warm(proxy: &Arc<Proxy>, traffic: &Traffic, asked: Asked) ->
     let route = matched.index.map(|_| matched.endpoint.route.label.clone());
     let mut warmed = Warmed { route, differs_in: request.differs_in, ..Warmed::default() };
 
-    let reason = match plan::bypass_reason(proxy, &matched, &request.head) {
+    let is_mutation = matched.graphql.as_ref().is_some_and(|it| it.posted == Some(Posted::Write));
+    let bypass = plan::bypass_reason(proxy, &matched, &request.head);
+    let reason = match is_mutation.then_some(Reason::Write).or(bypass) {
         // Nothing would be stored, so the origin is spared.
         Some(reason) => {
             warmed.outcome = Some(Outcome::Bypass.to_string());

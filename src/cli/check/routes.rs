@@ -108,5 +108,7 @@ fn caching(route: &Route) -> String {
             span(expiry.stale_if_error)
         ),
     };
-    if route.learn { format!("learned; {lifetime}") } else { lifetime }
+    let modes = [(route.shadow, "shadow; "), (route.learn, "learned; ")];
+    String::from_iter(modes.into_iter().filter_map(|(is_on, mode)| is_on.then_some(mode)))
+        + &lifetime
 }

@@ -8,19 +8,22 @@ use serde_json::Value;
 use crate::policy::key::masking;
 
 /// Where nginx's usual formats, Caddy, Envoy, Traefik and Seawall put each part, the best first.
-const METHODS: [&str; 5] =
-    ["/request_method", "/request/method", "/method", "/RequestMethod", "/fields/method"];
-const TARGETS: [&str; 7] =
-    ["/request_uri", "/request/uri", "/RequestPath", "/fields/url", "/url", "/path", "/uri"];
+const METHODS: [&str; 4] = ["/request_method", "/request/method", "/method", "/RequestMethod"];
+const TARGETS: [&str; 6] =
+    ["/request_uri", "/request/uri", "/RequestPath", "/url", "/path", "/uri"];
 const QUERIES: [&str; 3] = ["/args", "/query_string", "/query"];
-const STATUSES: [&str; 4] = ["/status", "/response_code", "/DownstreamStatus", "/fields/status"];
+const STATUSES: [&str; 3] = ["/status", "/response_code", "/DownstreamStatus"];
 const HOSTS: [&str; 5] = ["/http_host", "/request/host", "/authority", "/RequestHost", "/host"];
 
 /// The request line and status of the common and combined formats, and of Envoy's default.
 static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#""+([A-Z]+) ([^ ]+) HTTP/[0-9.]+"+(?:[ \t]+([0-9]{3})(?-u:\b))?"#)
+    Regex::new(r#""+([A-Z]+) ([^ ]+) HTTP/[0-9.]+"+(?:[ \t]+([0-9]{1,3})(?-u:\b))?"#)
         .expect("it is valid")
 });
+
+/// `name=value` or `name="value"`, as in Seawall's own text log and Heroku's.
+static PAIR: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?:^| )([a-z_]+)=(?:"([^"]*)"|([^ ]*))"#).expect("it is valid"));
 
 pub(super) struct Request {
     method: String,
@@ -32,7 +35,12 @@ pub(super) struct Request {
 pub(super) fn request(line: &str) -> Option<Request> {
     // `docker compose logs` and `kubectl logs --prefix` put a name first.
     let json = line.find('{').and_then(|start| serde_json::from_str(&line[start..]).ok());
-    json.and_then(|json| of_json(&json)).or_else(|| of_text(line))
+    json.and_then(|json| of_json(&json)).or_else(|| of_text(line)).or_else(|| of_pairs(line))
+}
+
+fn of_pairs(line: &str) -> Option<Request> {
+    let pairs = PAIR.captures_iter(line).map(|pair| pair.extract());
+    of_json(&pairs.map(|(_, [name, value])| (name, value)).collect())
 }
 
 fn of_text(line: &str) -> Option<Request> {
@@ -104,6 +112,11 @@ mod tests {
             http://h:8/a <- {"request":{"method":"GET","host":"h:8","uri":"/a"},"status":200}
             http://h/a <- {"method":"GET","path":"/a","authority":"h","response_code":200}
             /a <- {"log":"::1 - - [x] \"GET /a HTTP/1.1\" 200 5\n","stream":"stdout"}
+            /a?b=1 <- 2027-01-02T12:26:44Z  INFO request peer=::1 method=GET url=/a?b=1 status=200 route="/a"
+            /a <- {"message":"request","method":"GET","url":"/a","status":200}
+            http://h/a <- heroku[router]: at=info method=GET path="/a" host=h fwd="::1" status=200
+            none <- 2027-01-02T12:26:44Z  INFO request peer=::1 method=GET url=/a status=404
+            none <- [2026-10-10T20:17:00.310Z] "GET /a HTTP/2" 0 DC 0 0 226 - "10.0.35.28"
             none <- ::1 - - [x] "POST /a HTTP/1.1" 200 5
             none <- ::1 - - [x] "GET /a HTTP/1.1" 404 5
             none <- ::1 - - [x] "GET /unsubscribe?token=1 HTTP/1.1" 200 5

@@ -59,7 +59,11 @@ impl Input {
         if lines(text).take(2).any(|(_, line)| line.starts_with('<')) {
             return Ok(Self { urls: sitemap(text)?, is_list: false, skipped_lines: 0 });
         }
-        let urls = lines(text).map(|(number, line)| (number, line.to_owned())).collect();
+        let urls = Vec::from_iter(lines(text).map(|(number, line)| (number, line.to_owned())));
+        ensure!(
+            urls.len() < 2 || urls.iter().any(|(_, line)| !line.contains(char::is_whitespace)),
+            "no line of it is a URL alone, or a request in a known format of access log"
+        );
         Ok(Self { urls, is_list: true, skipped_lines: 0 })
     }
 
@@ -109,6 +113,12 @@ fn sitemap(text: &str) -> anyhow::Result<Vec<(usize, String)>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_log_in_an_unknown_format_gets_one_message() {
+        let refusal = Input::parse(b"12:00 GET /a 200\n12:01 GET /b 200").err().unwrap();
+        assert!(refusal.to_string().contains("known format"));
+    }
 
     #[test]
     fn a_sitemap_gives_its_pages_and_not_their_images() {

@@ -159,6 +159,12 @@ async fn it_prints_sharing_and_tags_and_warns_of_a_tag_that_nothing_carries() {
 }
 
 #[tokio::test]
+async fn it_says_that_a_route_is_only_in_shadow_mode() {
+    let toml = "origin.url = 'http://127.0.0.1:3000'\nroutes = [{ path = '/a', ttl = '1m', shadow = true }]";
+    check(toml).await.succeeds().says("shadow; ttl 1m");
+}
+
+#[tokio::test]
 async fn an_id_file_is_read_as_run_reads_it() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let toml = format!("{ORIGIN}[filters.shops]\nfile = {:?}", file.path());

@@ -166,6 +166,18 @@ async fn a_query_is_no_write_where_the_plain_route_caches_no_post() {
 }
 
 #[tokio::test]
+async fn warm_sends_a_query_by_get_and_no_mutation() {
+    let fleet = blog(BLOG).await;
+    for (query, is_stored) in [("mutation%7Brename%7D", false), ("%7Bposts%7D", true)] {
+        let asked =
+            json!({ "url": format!("/graphql?query={query}"), "headers": ["host: a.test"] });
+        let warmed = fleet[0].admin.request("POST", "/v1/warm").json(asked).await.json();
+        assert_eq!(warmed["stored"], is_stored, "{warmed}");
+        assert_eq!(fleet.origin.count("/graphql") > 0, is_stored);
+    }
+}
+
+#[tokio::test]
 async fn check_names_each_route_and_mistakes_are_refused() {
     let fleet = blog(BLOG).await;
     let folder = tempfile::tempdir().unwrap();
