@@ -43,14 +43,14 @@ type Given = (Cursor, Cursor);
 pub(super) struct Merge<'l> {
     /// The first is the one in the path.
     pub lists: Vec<ListRef<'l>>,
-    /// How many members up to the cursor each list may report, on average.
+    /// How many members up to the cursor each list may still report, on average.
     pub allowance: usize,
 }
 
 impl Merge<'_> {
     /// Up to `limit` items, and the cursor of the next page.
     pub(super) async fn page(
-        &self,
+        mut self,
         limit: usize,
         mut after: Option<Cursor>,
     ) -> Result<(Vec<Cursor>, Option<Cursor>), Error> {
@@ -74,7 +74,7 @@ impl Merge<'_> {
     /// Adds up to `wanted` members that are new after the cursor to `items`. Returns the position up
     /// to which the union has been read, or None at its end.
     async fn read_on(
-        &self,
+        &mut self,
         wanted: usize,
         after: Option<&Cursor>,
         items: &mut Vec<Given>,
@@ -93,6 +93,13 @@ impl Merge<'_> {
                 None => unreported.push(*list),
             }
         }
+
+        let reported = replies.iter().map(|(.., passed)| match passed {
+            Some(elements) => elements.lines().count(),
+            None => self.allowance,
+        });
+        let spent = reported.sum::<usize>().div_ceil(self.lists.len());
+        self.allowance = self.allowance.saturating_sub(spent);
 
         // Beyond the last item read of an unfinished list, that list may have items which weren't read.
         let end = ends.into_iter().min_by(Cursor::order);
