@@ -40,7 +40,11 @@ impl Matches {
             .collect();
         for (pattern, known) in table.patterns().iter().zip(tags) {
             let Some(set) = known else { continue };
-            if operation == Operation::Update && !changed.iter().any(|it| pattern.reads(*it)) {
+            // On PostgreSQL, even an update that changes nothing moves the row, and so reorders a
+            // result that has no ORDER BY. It reaches the patterns that every other update does.
+            let is_reached = changed.iter().any(|column| pattern.reads(*column))
+                || (0..table.key_types.len()).all(|column| pattern.reads(column));
+            if operation == Operation::Update && !is_reached {
                 continue;
             }
             if pattern.key_columns().next().is_none() {

@@ -47,6 +47,18 @@ async fn on_postgres_a_change_purges_what_depends_on_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_update_that_only_moves_a_row_purges_readers_of_whole_rows() {
+    let blog = Blog::start(Kind::Postgres).await;
+    blog.application.sql("INSERT INTO likes VALUES (2, 1)").await;
+    blog.application.serve("/first", "SELECT * FROM likes WHERE post = 1 LIMIT 1");
+    let pages = ["/first", "/likes/a"];
+    blog.learn(&pages).await;
+    let update = blog.change("UPDATE likes SET post = post WHERE id = 1");
+    assert_eq!(blog.purged(&pages, update).await, ["/first"]);
+    blog.fleet[1].get("/first").await.body("2");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_change_to_a_type_purges_the_tables_that_hold_it() {
     let blog = Blog::start(Kind::Postgres).await;
     blog.change(
