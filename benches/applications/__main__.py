@@ -73,6 +73,8 @@ def show_replay(found: Replay) -> bool:
     print(f"{found.fetches - found.awaited_fetches:6} hits that were checked or refreshed")
     for (kind, cache_status), count in found.misses.most_common(2 * SHOWN):
         print(f"{count:6} {kind}: {cache_status}")
+    if found.wrong_fetches:
+        print(f"{found.wrong_fetches} wrong answers were fetched: the two copies disagree.")
     show_wrong(found.wrong)
     return not found.wrong and 3 * hits >= 2 * found.ceiling
 

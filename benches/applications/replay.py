@@ -15,6 +15,8 @@ class Replay:
     ceiling: int = 0
     """Reads whose caller got the same answer the time before."""
     wrong: list[str] = field(default_factory=list)
+    wrong_fetches: int = 0
+    """Those of them that the application gave, and no cache."""
     varnish_wrong: int = 0
     fetches: int = 0
     awaited_fetches: int = 0
@@ -60,6 +62,7 @@ def replay(stand: Stand, operations: int, seed: int) -> Replay:
         if repeated and seen.fetched:
             result.misses[read.kind, seen.cache_status] += 1
         if seen != own:
+            result.wrong_fetches += seen.fetched
             result.wrong.append(f"{operation}: {read} after {last_write}: {difference(seen, own)}")
     count_totals(+1)
     return result

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import time
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,6 +22,7 @@ class WordPress(Application):
     def __init__(self, lab: Lab) -> None:
         super().__init__(lab)
         self.database = Database(lab, "mysql")
+        self._last_dates: Counter[str] = Counter()
         self.site = lab.directory("wordpress") / "site"
         shutil.copytree("/usr/share/wordpress", self.site, ignore_dangling_symlinks=True)
         shutil.copy(HERE / "wp-config.php", self.site)
@@ -73,7 +76,7 @@ class WordPress(Application):
     def http_write(self, draw: Draw) -> HttpWrite:
         post, text, user = 1000 + draw.zipf(POSTS), draw.text(), draw.zipf(USERS)
         new = {"title": text, "content": text, "status": "publish"}
-        writes: dict[str, tuple[int, tuple[str, object]]] = {
+        writes: dict[str, tuple[int, tuple[str, Mapping[str, object]]]] = {
             "comment": (55, ("comments", {"post": post, "content": text})),
             "edit": (25, (f"posts/{post}", {"content": text})),
             "retag": (5, (f"posts/{post}", {"categories": [1 + draw.zipf(CATEGORIES)]})),
@@ -81,7 +84,15 @@ class WordPress(Application):
             "profile": (5, ("users/me", {"name": text})),
         }
         _, (path, body) = draw.weighted(writes)
+        if path in ("comments", "posts"):
+            body = {**body, "date_gmt": self._next_date(path)}
         return HttpWrite("POST", f"{API}/{path}", user, body)
+
+    def _next_date(self, collection: str) -> str:
+        """Never the same second twice. Rows that tie in a list sorted by date come in any order."""
+        second = max(int(time.time()), self._last_dates[collection] + 1)
+        self._last_dates[collection] = second
+        return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
     def sql_write(self, draw: Draw) -> str:
         post, text = 1000 + draw.zipf(POSTS), draw.text()
