@@ -1,9 +1,10 @@
 """One keep-alive HTTP connection, for warming, checking and slow traffic."""
 
+import ssl
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from http.client import HTTPConnection, HTTPMessage
+from http.client import HTTPConnection, HTTPMessage, HTTPSConnection
 
 from harness.lab import LOOPBACK, require
 
@@ -16,8 +17,12 @@ class Answer:
 
 
 class Client:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, tls: bool = False) -> None:
         self._connection = HTTPConnection(LOOPBACK, port, timeout=30)
+        if tls:
+            trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
+            self._connection = HTTPSConnection(LOOPBACK, port, timeout=30, context=trusting)
         self._connection.connect()
 
     def send(

@@ -1,5 +1,6 @@
 """Alternating rounds of load on several proxies, each round checked, reduced to medians."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from harness import bodies, wrk
+from harness import bodies, h2load, wrk
 from harness.client import Client
 from harness.lab import Lab, require
 from harness.origins import FastOrigin
@@ -23,6 +24,8 @@ BUSY = "Core busy %"
 MEMORY = "Memory MiB"
 REDIS = "Redis commands/request"
 
+Outcome = Literal["l1_hit", "l2_hit", "miss", "bypass", "refused"]
+
 LEAST_SHARE = 0.99
 SATURATED_PERCENT = 90
 CHECKED_PATHS = 1000
@@ -32,9 +35,10 @@ CHECKED_PATHS = 1000
 class Entrant:
     proxy: Proxy
     load: wrk.Load
-    outcome: Literal["l1_hit", "l2_hit", "bypass", "refused"] = "l1_hit"
+    outcome: Outcome = "l1_hit"
     """What 99% of the answers must be. For a peer, only the origin's count can tell."""
     label: str = ""
+    status: int = 200
     body: bytes = bodies.SMALL
     meanwhile: Callable[[], AbstractContextManager[None]] = nullcontext
     verified: float = 0
@@ -60,6 +64,12 @@ class Standings:
         if min(ours[BUSY], theirs[BUSY]) >= SATURATED_PERCENT:
             return at_least(f"{what}, by requests a second", ours[RATE] / theirs[RATE], factor, "×")
         return at_least(f"{what}, by CPU a request", theirs[CPU] / ours[CPU], factor, "×")
+
+    def lead_target(self, factor: float) -> Target:
+        """The fastest peer's CPU a request over Seawall's."""
+        peer = min(set(self.rounds) - {"Seawall"}, key=lambda name: self[name][CPU])
+        lead = self[peer][CPU] / self["Seawall"][CPU]
+        return at_least(f"{peer}'s CPU a request over Seawall's", lead, factor, "×")
 
     def result(self, *targets: Target) -> Result:
         table = {name: self[name] for name in self.rounds}
@@ -88,10 +98,14 @@ def _warm(lab: Lab, entrant: Entrant) -> None:
 
 def _check_answers(entrant: Entrant) -> None:
     """wrk reads no bodies, and lets any status under 400 pass."""
-    with closing(Client(entrant.proxy.port)) as client:
-        for path in entrant.load.paths[:CHECKED_PATHS]:
-            answer = client.send(entrant.load.method, path, headers=entrant.load.headers)
-            require(answer.status == 200, f"{entrant.name} gave {answer.status} for {path}")
+    load = entrant.load
+    with closing(Client(entrant.proxy.port, load.transport == "tls")) as client:
+        for path, headers in itertools.islice(load.requests(), CHECKED_PATHS):
+            answer = client.send(load.method, path, load.body, headers)
+            if answer.status == 200 != entrant.status:  # A miss may ignore the condition.
+                answer = client.send(load.method, path, load.body, headers)
+            is_right = answer.status == entrant.status
+            require(is_right, f"{entrant.name} gave {answer.status} for {path}")
             intact = answer.body == entrant.body or "Content-Encoding" in answer.headers
             require(intact, f"{entrant.name} gave a wrong body for {path}")
 
@@ -101,7 +115,8 @@ def _play(lab: Lab, origin: FastOrigin, entrant: Entrant) -> Figures:
     before = _counts(origin, proxy)
     with entrant.meanwhile():
         cpu_before = proxy.process.cpu_seconds()
-        totals = wrk.run(lab, proxy.port, entrant.load, lab.settings.seconds)
+        run = h2load.run if entrant.load.transport == "http2" else wrk.run
+        totals = run(lab, proxy.port, entrant.load, lab.settings.seconds)
         cpu = proxy.process.cpu_seconds() - cpu_before
     counts = _counts(origin, proxy) - before
     _check_round(entrant, totals, counts)
@@ -112,6 +127,8 @@ def _play(lab: Lab, origin: FastOrigin, entrant: Entrant) -> Figures:
         BUSY: cpu / totals.seconds * 100,
         MEMORY: proxy.memory_bytes() / MIB,
     }
+    if entrant.load.transport == "http2":
+        del figures[P99]
     if isinstance(proxy, Seawall):
         figures[REDIS] = counts["redis"] / totals.requests
     return figures
@@ -133,7 +150,7 @@ def _check_round(entrant: Entrant, totals: wrk.Totals, counts: Counter[str]) -> 
 
     writes = 0 if outcome == "bypass" else counts["bypass"]
     fetched = (counts["origin"] - writes) / totals.requests
-    share = fetched if outcome == "bypass" else 1 - fetched + entrant.verified
+    share = fetched if outcome in ("miss", "bypass") else 1 - fetched + entrant.verified
     require(share >= LEAST_SHARE, f"{name} sent {fetched:.1%} of requests to the origin")
     if isinstance(entrant.proxy, Seawall):
         share = counts[outcome] / totals.requests

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from harness.process import Process
 
@@ -18,6 +18,8 @@ BENCHES = Path(__file__).resolve().parent.parent
 LOOPBACK = "127.0.0.1"
 
 T = TypeVar("T")
+Transport = Literal["http1", "http2", "tls"]
+"""How clients speak to a proxy. HTTP/2 is without TLS, and TLS carries HTTP/1.1."""
 
 
 class InvalidRun(Exception):

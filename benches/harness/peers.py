@@ -22,6 +22,10 @@ class Tuning:
     """The most connections to the origin, or 0 for no limit."""
     large_bodies: bool = False
     varnish_threads: int = 200
+    certificate: Path | None = None
+    """Serve TLS, in HAProxy and nginx."""
+    nginx_key: str = ""
+    """Variables that nginx adds to its cache key."""
 
 
 USUAL = Tuning()
@@ -42,8 +46,9 @@ class Nginx(Proxy):
 
 def haproxy(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> Proxy:
     directory, port = lab.directory("haproxy"), free_port()
+    tls = f"ssl crt {tuning.certificate}" if tuning.certificate else ""
     buffer_bytes = 131072 if tuning.large_bodies else 16384
-    _configure(directory / "haproxy.cfg", port, origin, tuning, buffer_bytes=buffer_bytes)
+    _configure(directory / "haproxy.cfg", port, origin, tuning, buffer_bytes=buffer_bytes, tls=tls)
     process = lab.spawn(["haproxy", "-db", "-f", "haproxy.cfg"], directory, under_test=True)
     wait_for_listener(process, port)
     return Proxy("HAProxy", process, port)
@@ -52,6 +57,7 @@ def haproxy(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> Proxy:
 def nginx(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> Proxy:
     directory, port = lab.directory("nginx"), free_port()
     cache = lab.directory("nginx-cache", in_memory=True) / "cache"
+    pem = tuning.certificate
     _configure(
         directory / "nginx.conf",
         port,
@@ -60,6 +66,8 @@ def nginx(lab: Lab, origin: Origin, tuning: Tuning = USUAL) -> Proxy:
         cache_directory=cache,
         zone_kib=tuning.memory_mib * NGINX_ZONE_KIB_PER_MIB,
         sendfile="on" if tuning.large_bodies else "off",
+        ssl="ssl" if pem else "",
+        tls=f"ssl_certificate {pem}; ssl_certificate_key {pem}.key;" if pem else "",
     )
     command = ["nginx", "-e", "stderr", "-p", str(directory), "-c", "nginx.conf"]
     process = lab.spawn(command, directory, under_test=True)

@@ -47,10 +47,12 @@ class Seawall(Proxy):
 
 
 def launch(
-    lab: Lab, origin: Origin, redis: Redis | None, toml: str, redis_keys: str = ""
+    lab: Lab, origin: Origin, redis: Redis | None, toml: str, redis_keys: str = "", server: str = ""
 ) -> Seawall:
-    """Returns as soon as /readyz passes. `toml` follows conf/seawall.toml."""
-    text = configuration("seawall.toml", origin=origin.address)
+    """Returns as soon as /readyz passes. `toml` follows conf/seawall.toml, and `server` joins
+    its table of that name.
+    """
+    text = configuration("seawall.toml", origin=origin.address, server=server)
     if redis:
         text += f'[redis]\nurl = "{redis.url}"\nnamespace = "bench"\n{redis_keys}\n'
     directory = lab.directory("seawall")
@@ -67,9 +69,9 @@ def launch(
     return Seawall("Seawall", process, public, admin, redis)
 
 
-def start(lab: Lab, origin: Origin, toml: str, redis_keys: str = "") -> Seawall:
+def start(lab: Lab, origin: Origin, toml: str, redis_keys: str = "", server: str = "") -> Seawall:
     """A sidecar that has joined a Redis of its own."""
-    seawall = launch(lab, origin, Redis(lab), toml, redis_keys)
+    seawall = launch(lab, origin, Redis(lab), toml, redis_keys, server)
     seawall.wait_for_fleet()
     return seawall
 

@@ -1,10 +1,11 @@
 """Load from wrk."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from harness.lab import BENCHES, LOOPBACK, Lab, require
+from harness.lab import BENCHES, LOOPBACK, Lab, Transport, require
 
 LONGEST_REPLAY_SECONDS = 120
 
@@ -18,7 +19,22 @@ class Load:
     headers: Mapping[str, str] = field(default_factory=dict)
     connections: int = 64
     method: str = "GET"
-    """For `paths`."""
+    """For `paths`, as are `body` and `callers`."""
+    body: bytes | None = None
+    callers: Sequence[Mapping[str, str]] = ({},)
+    """More headers. The paths take these sets in turn."""
+    transport: Transport = "http1"
+
+    def requests(self) -> Iterator[tuple[str, Mapping[str, str]]]:
+        for path, caller in zip(self.paths, itertools.cycle(self.callers)):
+            yield path, {**self.headers, **caller}
+
+    def on_wire(self, port: int) -> Iterator[bytes]:
+        for path, headers in self.requests():
+            length = {} if self.body is None else {"Content-Length": len(self.body)}
+            lines = {"Host": f"{LOOPBACK}:{port}", **headers, **length}
+            head = "".join(f"{name}: {value}\r\n" for name, value in lines.items())
+            yield f"{self.method} {path} HTTP/1.1\r\n{head}\r\n".encode() + (self.body or b"")
 
 
 @dataclass(frozen=True)
@@ -50,13 +66,13 @@ class Wrk:
         if load.random_prefix:
             script, arguments = "random.lua", [load.random_prefix, str(lab.serial())]
         else:
-            (directory / "paths").write_text("\n".join(load.paths))
-            script, arguments = "paths.lua", ["paths", str(quota), load.method]
+            (directory / "requests").write_bytes(b"\0".join(load.on_wire(port)))
+            script, arguments = "requests.lua", ["requests", str(quota)]
         command = ["wrk", "-t1", f"-c{load.connections}", f"-d{seconds}s", "--timeout=10s"]
         for name, value in load.headers.items():
             command += ["-H", f"{name}: {value}"]
-        scripts = BENCHES / "wrk"
-        command += ["-s", str(scripts / script), f"http://{LOOPBACK}:{port}", "--", *arguments]
+        scripts, scheme = BENCHES / "wrk", "https" if load.transport == "tls" else "http"
+        command += ["-s", str(scripts / script), f"{scheme}://{LOOPBACK}:{port}", "--", *arguments]
         self._process = lab.spawn(command, directory, environment={"LUA_PATH": f"{scripts}/?.lua"})
 
     def totals(self) -> Totals:

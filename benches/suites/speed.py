@@ -5,18 +5,21 @@ import hmac
 import itertools
 import json
 import random
+from collections.abc import Sequence
 
-from harness import bodies, peers, seawall, wrk
-from harness.contest import CPU, MEMORY, P99, REDIS, Entrant, contest
+from harness import bodies, certificate, peers, seawall, wrk
+from harness.contest import MEMORY, P99, REDIS, Entrant, Outcome, contest
 from harness.lab import Lab
 from harness.origins import FastOrigin
 from harness.paced import steady_writes
 from harness.process import MIB
+from harness.proxy import Proxy
 from harness.row import Figures, Result, at_least, at_most, row
 from harness.wrk import Load, numbered
 
 THOUSAND_ITEMS = Load(numbered("/items/", 1000))
 SMALLEST_L1_MIB = 1
+JSON = {"Content-Type": "application/json"}
 
 BROWSER = {
     "Connection": "keep-alive",
@@ -46,10 +49,7 @@ def hits(lab: Lab) -> Result:
     standings = contest(lab, origin, entrants, lab.settings.rounds)
     best_p99 = min(standings[rival.name][P99] for rival in rivals)
     return standings.result(
-        standings.speed_target("Seawall", "HAProxy", 1),
-        standings.speed_target("Seawall", "HAProxy", 1.3),
-        standings.speed_target("Seawall", "nginx", 2),
-        standings.speed_target("Seawall", "Varnish", 4),
+        standings.lead_target(1.35),
         at_most("p99 against the best peer's", standings["Seawall"][P99] / best_p99, 1, "×"),
         at_most("Redis commands per 1,000 hits", standings["Seawall"][REDIS] * 1000, 10),
     )
@@ -68,17 +68,6 @@ def floor(lab: Lab) -> Result:
     return contest(lab, origin, entrants, lab.settings.rounds).result()
 
 
-@row("headers", "L1 hits with a browser's headers")
-def headers(lab: Lab) -> Result:
-    """The first row's route and keys, with Chrome's 13 headers on each request."""
-    origin = FastOrigin(lab)
-    proxies = [seawall.start(lab, origin, seawall.ITEMS), peers.haproxy(lab, origin)]
-    load = Load(numbered("/items/", 1000), headers=BROWSER)
-    entrants = [Entrant(proxy, load) for proxy in proxies]
-    standings = contest(lab, origin, entrants, lab.settings.rounds)
-    return standings.result(standings.speed_target("Seawall", "HAProxy", 1))
-
-
 @row("browser", "L1 hits with a browser's headers, guards and 50 routes", charted=True)
 def browser(lab: Lab) -> Result:
     """Requests carry Chrome's 13 headers, analytics cookies included, and are spread over 50
@@ -94,7 +83,116 @@ def browser(lab: Lab) -> Result:
     load = Load([f"/api/kind{n % 50}/{n}" for n in range(1, 1001)], headers=BROWSER)
     entrants = [Entrant(sidecar, load), Entrant(peers.haproxy(lab, origin), load)]
     standings = contest(lab, origin, entrants, lab.settings.rounds)
-    return standings.result(standings.speed_target("Seawall", "HAProxy", 1.2))
+    return standings.result(standings.lead_target(1.35))
+
+
+@row("mixed", "L1 hits from mixed clients behind a balancer", charted=True)
+def mixed(lab: Lab) -> Result:
+    """No two requests in a row have the same header names: Chrome, an app and curl take turns, each
+    with its own address and request id.
+    """
+    app = {"Accept": "application/json", "User-Agent": "okhttp/4.12.0", "Accept-Encoding": "gzip"}
+    kinds = [BROWSER, app, {"User-Agent": "curl/8.5.0", "Accept": "*/*"}]
+    callers = [
+        kinds[n % 3] | {"X-Forwarded-For": f"203.0.113.{n % 250}", "X-Request-Id": f"{n:032x}"}
+        for n in range(1000)
+    ]
+    origin = FastOrigin(lab)
+    proxies = [seawall.start(lab, origin, seawall.ITEMS), peers.haproxy(lab, origin)]
+    return _lead(lab, origin, proxies, Load(THOUSAND_ITEMS.paths, callers=callers), 1)
+
+
+@row("http2", "L1 hits over HTTP/2", charted=True)
+def http2(lab: Lab) -> Result:
+    """The first row's keys from h2load, on 8 connections of 16 streams, without TLS."""
+    origin = FastOrigin(lab)
+    proxies = [seawall.start(lab, origin, seawall.ITEMS), peers.haproxy(lab, origin)]
+    load = Load(THOUSAND_ITEMS.paths, connections=8, transport="http2")
+    return _lead(lab, origin, proxies, load, 0.8)
+
+
+@row("tls", "L1 hits over TLS", charted=True)
+def tls(lab: Lab) -> Result:
+    """The first row's load, on kept-alive TLS 1.3 connections."""
+    origin, pem = FastOrigin(lab), certificate.self_signed(lab)
+    server, tuning = f'tls = {{ cert = "{pem}", key = "{pem}.key" }}', peers.Tuning(certificate=pem)
+    proxies: list[Proxy] = [seawall.start(lab, origin, seawall.ITEMS, server=server)]
+    proxies += [peers.haproxy(lab, origin, tuning), peers.nginx(lab, origin, tuning)]
+    return _lead(lab, origin, proxies, Load(THOUSAND_ITEMS.paths, transport="tls"), 1.6)
+
+
+@row("connections", "L1 hits, one request a connection", charted=True)
+def connections(lab: Lab) -> Result:
+    """The first row's load with `Connection: close`."""
+    origin = FastOrigin(lab)
+    load = Load(THOUSAND_ITEMS.paths, headers={"Connection": "close"})
+    return _lead(lab, origin, _two_peers(lab, origin), load, 1)
+
+
+@row("per-user", "Per-user hits with a token of 800 bytes", charted=True)
+def per_user(lab: Lab) -> Result:
+    """1,000 keys of 100 users, whose tokens nginx has in its cache key too."""
+    origin = FastOrigin(lab)
+    toml = seawall.route("/items/{id}", 'credentials = "per-user"')
+    nginx = peers.nginx(lab, origin, peers.Tuning(nginx_key="$http_authorization"))
+    load = Load(THOUSAND_ITEMS.paths, callers=[_bearer(f"user{n}") for n in range(100)])
+    return _lead(lab, origin, [seawall.start(lab, origin, toml), nginx], load, 2)
+
+
+@row("not-modified", "L1 hits that are a 304")
+def not_modified(lab: Lab) -> Result:
+    """Each request has the entry's ETag in If-None-Match."""
+    origin = FastOrigin(lab)
+    proxies = _two_peers(lab, origin, seawall.route("/tagged/{id}"))
+    load = Load(numbered("/tagged/", 1000), headers={"If-None-Match": '"v1"'})
+    entrants = [Entrant(proxy, load, status=304, body=b"") for proxy in proxies]
+    standings = contest(lab, origin, entrants, lab.settings.few_rounds)
+    return standings.result(standings.lead_target(1))
+
+
+@row("queries", "L1 hits on POST queries")
+def queries(lab: Lab) -> Result:
+    """A GraphQL query of 512 bytes on 1,000 paths. nginx keys by the body, and doesn't parse it."""
+    origin = FastOrigin(lab)
+    fields = " ".join(f"field{n}" for n in range(57))
+    query = json.dumps({"query": f"query Item {{ item(id: 7) {{ {fields} }} }}"}).ljust(512)
+    toml = seawall.route("/items/{id}", 'cache_methods = ["GET", "POST"]')
+    nginx = peers.nginx(lab, origin, peers.Tuning(nginx_key="$request_body"))
+    load = Load(THOUSAND_ITEMS.paths, headers=JSON, method="POST", body=query.encode())
+    return _lead(lab, origin, [seawall.start(lab, origin, toml), nginx], load, 1)
+
+
+@row("misses", "Misses, each on a new URL", charted=True)
+def misses(lab: Lab) -> Result:
+    """Every response is stored: by Seawall in memory and in Redis, whose CPU is not counted."""
+    origin = FastOrigin(lab)
+    return _lead(lab, origin, _two_peers(lab, origin), Load(random_prefix="/items/"), 0.7, "miss")
+
+
+@row("writes", "Writes of 512 bytes on a cached route", charted=True)
+def writes(lab: Lab) -> Result:
+    """PUTs to 1,000 paths. Seawall purges through Redis before it answers; the peers only pass them."""
+    origin = FastOrigin(lab)
+    body = json.dumps({"name": "x" * 500}).encode()
+    load = Load(THOUSAND_ITEMS.paths, headers=JSON, method="PUT", body=body)
+    return _lead(lab, origin, _two_peers(lab, origin), load, 0.8, "bypass")
+
+
+def _two_peers(lab: Lab, origin: FastOrigin, toml: str = seawall.ITEMS) -> list[Proxy]:
+    return [seawall.start(lab, origin, toml), peers.haproxy(lab, origin), peers.nginx(lab, origin)]
+
+
+def _lead(
+    lab: Lab,
+    origin: FastOrigin,
+    proxies: Sequence[Proxy],
+    load: Load,
+    factor: float,
+    outcome: Outcome = "l1_hit",
+) -> Result:
+    entrants = [Entrant(proxy, load, outcome) for proxy in proxies]
+    standings = contest(lab, origin, entrants, lab.settings.rounds)
+    return standings.result(standings.lead_target(factor))
 
 
 @row("jwt", "L1 hits with a JSON Web Token")
@@ -108,8 +206,7 @@ def jwt(lab: Lab) -> Result:
         "/items/by-role/{id}", 'credentials = "authenticated"', 'share_by = ["role"]'
     )
     sidecar = seawall.start(lab, origin, toml)
-    claims = {"sub": "ann", "role": "buyer", "exp": 2**32, "scope": "x" * 475}
-    token = {"Authorization": f"Bearer {_signed(claims, b'bench')}"}
+    token = _bearer("ann")
     entrants = [
         Entrant(sidecar, THOUSAND_ITEMS, label="No credentials"),
         Entrant(
@@ -117,6 +214,11 @@ def jwt(lab: Lab) -> Result:
         ),
     ]
     return contest(lab, origin, entrants, lab.settings.rounds).result()
+
+
+def _bearer(user: str) -> dict[str, str]:
+    claims = {"sub": user, "role": "buyer", "exp": 2**32, "scope": "x" * 475}
+    return {"Authorization": f"Bearer {_signed(claims, b'bench')}"}
 
 
 def _signed(claims: object, secret: bytes) -> str:
@@ -127,8 +229,8 @@ def _signed(claims: object, secret: bytes) -> str:
     return (message + b"." + encoded(hmac.digest(secret, message, "sha256"))).decode()
 
 
-@row("writes", "L1 hits while other keys are written")
-def writes(lab: Lab) -> Result:
+@row("hits-among-writes", "L1 hits while other keys are written")
+def hits_among_writes(lab: Lab) -> Result:
     """The same sidecar, quiet and with 200 PUTs a second to other keys of the same route."""
     origin = FastOrigin(lab)
     sidecar = seawall.start(lab, origin, seawall.ITEMS)
@@ -152,11 +254,10 @@ def large(lab: Lab) -> Result:
     load = Load(numbered("/large/", 1000))
     entrants = [Entrant(proxy, load, body=bodies.LARGE) for proxy in proxies]
     standings = contest(lab, origin, entrants, lab.settings.few_rounds)
-    best = min((rival.name for rival in rivals), key=lambda name: standings[name][CPU])
-    return standings.result(standings.speed_target("Seawall", best, 1))
+    return standings.result(standings.lead_target(1))
 
 
-@row("pass", "Pass-through", charted=True)
+@row("pass", "Passed reads", charted=True)
 def pass_through(lab: Lab) -> Result:
     """1 KiB answers on a path that nobody caches, over kept-alive connections to the origin."""
     origin = FastOrigin(lab)
@@ -164,7 +265,7 @@ def pass_through(lab: Lab) -> Result:
     load = Load(numbered("/pass/", 1000))
     entrants = [Entrant(proxy, load, "bypass") for proxy in proxies]
     standings = contest(lab, origin, entrants, lab.settings.rounds)
-    return standings.result(standings.speed_target("Seawall", "nginx", 0.9))
+    return standings.result(standings.lead_target(1))
 
 
 @row("l2", "L2 hits, beside Varnish's memory hits", charted=True)

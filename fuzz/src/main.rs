@@ -5,6 +5,7 @@ mod bodies;
 mod heads;
 mod message;
 mod paths;
+mod reader;
 mod sql;
 mod stored;
 
@@ -17,6 +18,7 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| match std::env::var("FUZZ_TAR
     Ok("cache_control") => heads::cache_control,
     Ok("conditions") => heads::conditions,
     Ok("keys") => heads::keys,
+    Ok("reader") => reader::reader,
     Ok("paths") => paths::paths,
     Ok("templates") => paths::templates,
     Ok("id_list") => bodies::id_list,

@@ -115,7 +115,6 @@ impl Admin {
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
         metrics.tasks.set(tasks as i64);
         metrics.connections.set(self.public.connections.count() as i64);
-        metrics.awake_connections.set(self.public.protocols.awake() as i64);
         let text = catalogue
             .render()
             .map_err(|error| refusal(StatusCode::INTERNAL_SERVER_ERROR, error))?;

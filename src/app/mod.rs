@@ -10,7 +10,7 @@ use std::{
 use arc_swap::{ArcSwap, ArcSwapOption};
 use futures_util::FutureExt;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-use tokio::time::timeout;
+use tokio::{io::DuplexStream, time::timeout};
 
 use crate::{
     admin::Admin,
@@ -197,6 +197,12 @@ impl App {
 
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    /// For this repository's tests and fuzzers: serves one connection of the public port in memory.
+    #[doc(hidden)]
+    pub async fn converse(&self, stream: DuplexStream, has_head_reader: bool) {
+        self.public.converse(stream, Public(self.state.clone()), has_head_reader).await;
     }
 
     /// Keeps the cache and the connections. On an error nothing has changed.

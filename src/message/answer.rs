@@ -4,8 +4,8 @@ use http::Response;
 
 use super::{Body, Cause, Outcome, Reason};
 
-pub struct Answer {
-    pub response: Response<Body>,
+pub struct Answer<R = Response<Body>> {
+    pub response: R,
     pub outcome: Outcome,
     pub reason: Option<Reason>,
     /// Present for a miss or a revalidation.

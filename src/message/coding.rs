@@ -50,9 +50,14 @@ impl Coding {
 
     /// Adds the coding's suffix to a strong ETag, which must differ whenever the bytes do.
     pub fn entity_tag(self, plain: &HeaderValue) -> HeaderValue {
-        let open = plain.as_bytes().strip_suffix(b"\"").filter(|tag| tag.starts_with(b"\""));
-        let marked = open.map(|open| [open, self.mark().as_bytes()].concat());
+        let marked = self.mark_entity_tag(plain.as_bytes());
         marked.and_then(|tag| HeaderValue::from_bytes(&tag).ok()).unwrap_or_else(|| plain.clone())
+    }
+
+    /// None for a tag that stays as it is.
+    pub(crate) fn mark_entity_tag(self, plain: &[u8]) -> Option<Vec<u8>> {
+        let open = plain.strip_suffix(b"\"").filter(|tag| tag.starts_with(b"\""))?;
+        Some([open, self.mark().as_bytes()].concat())
     }
 
     fn mark(self) -> &'static str {

@@ -22,6 +22,7 @@ pub(crate) mod read_size;
 pub(crate) mod report;
 pub(crate) mod response;
 pub(crate) mod watched;
+mod wire;
 
 pub(crate) use self::{
     answer::Answer,
@@ -29,6 +30,7 @@ pub(crate) use self::{
     collect::Collected,
     method::FieldScan,
     problem::Problem,
+    wire::WireResponse,
 };
 pub use self::{
     body::Body,

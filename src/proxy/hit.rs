@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Endpoint, Fill, Lookup, Read, Routed, served::Served};
 use crate::{
-    message::{Answer, Coding, Outcome, Reason},
+    message::{Answer, Coding, Outcome, Reason, WireResponse},
     origin::Priority,
     policy::Freshness,
     store::Entry,
@@ -44,10 +44,22 @@ impl Hit {
         }
     }
 
-    pub(super) fn answer(self, Routed { proxy, matched, request, .. }: &mut Routed) -> Answer {
-        let Self { lookup, served, coding, refresh } = self;
-        let read = Read::new(proxy, matched, request, lookup);
-        if refresh
+    pub(super) fn answer(self, routed: &mut Routed) -> Answer {
+        self.begin(routed);
+        self.served.respond(&mut routed.request.head, self.coding)
+    }
+
+    pub(super) fn encode(self, routed: &mut Routed) -> Answer<WireResponse> {
+        self.begin(routed);
+        self.served.encode(&mut routed.request.head, self.coding)
+    }
+
+    /// Starts the refresh, if one is due, and reports the hit.
+    #[inline]
+    fn begin(&self, Routed { proxy, matched, request, .. }: &Routed) {
+        let Self { lookup, served, refresh, .. } = self;
+        let read = Read::new(proxy, matched, request, *lookup);
+        if *refresh
             && served.now >= served.entry.next_refresh.load(Relaxed)
             && let Role::Leader(flight) = proxy.in_flight.flights.fills.join(lookup.slot)
             && matched.endpoint.lane.may_refresh()
@@ -55,6 +67,5 @@ impl Hit {
             Fill::new(&read, Some(served.entry.clone()), Priority::Background, None).lead(flight);
         }
         read.report(Some(&served.entry), served.outcome, served.reason);
-        served.respond(&mut request.head, coding)
     }
 }

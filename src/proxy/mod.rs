@@ -46,7 +46,7 @@ use crate::{
     layers::Layers,
     learn::Learner,
     message::{
-        Answer, Body, Inbound, Outcome, Problem, Reason,
+        Answer, Body, Inbound, Outcome, Problem, Reason, WireResponse,
         collect::{Collected, Reserve, collect},
     },
     origin::Origin,
@@ -172,6 +172,20 @@ impl Proxy {
                 Plan::AskForDocuments => Ok(graphql::ask(routed)),
                 Plan::Refuse(problem) => Err(problem),
             };
+        }
+    }
+
+    /// Answers a request whose plan is a hit. For any other plan nothing has happened.
+    #[inline]
+    pub(crate) fn hit(
+        self: &Arc<Self>,
+        matched: &Matched<'_>,
+        request: &mut Inbound,
+    ) -> Option<Answer<WireResponse>> {
+        let routed = &mut Routed { proxy: self, matched, request, known: Known::default() };
+        match plan::plan(routed) {
+            Plan::Hit(hit) if !matched.route().shadow => Some(hit.encode(routed)),
+            _ => None,
         }
     }
 

@@ -13,7 +13,10 @@ use http::{
 };
 
 use crate::{
-    message::{Answer, Body, Coding, Outcome, Reason, Selection, budget::SMALL_BODY, conditions},
+    message::{
+        Answer, Body, Coding, Outcome, Reason, Selection, WireResponse, budget::SMALL_BODY,
+        conditions,
+    },
     store::Entry,
     system::Millis,
 };
@@ -47,16 +50,53 @@ impl Served {
 
     /// The body is plain unless the entry has a copy in `coding`. The request's headers are used up.
     pub(crate) fn respond(self, request: &mut Parts, coding: Option<Coding>) -> Answer {
-        let Self { entry, outcome, reason, now, own_headers } = self;
+        self.answer(coding, |Self { entry, now, own_headers, .. }, copy| {
+            let mut response = respond(entry, request, copy, now);
+            if let Some(own) = own_headers {
+                response.headers_mut().extend(Arc::unwrap_or_clone(own));
+            }
+            response
+        })
+    }
+
+    /// As `respond`, for a hit. The whole entry goes from its stored bytes, with no header map between.
+    pub(crate) fn encode(
+        self,
+        request: &mut Parts,
+        coding: Option<Coding>,
+    ) -> Answer<WireResponse> {
+        self.answer(coding, |Self { entry, now, .. }, copy| {
+            let is_head = request.method == Method::HEAD;
+            if is_head || conditions::is_conditional(&request.headers) {
+                return WireResponse::of(respond(entry, request, copy, now), is_head);
+            }
+            let (coding, body) = copy.unzip();
+            let mut wire = WireResponse::new(entry.status, body.or_else(|| Some(entry.body())));
+            for (name, value) in entry.packed.header_lines() {
+                match coding.filter(|_| name == b"etag").and_then(|it| it.mark_entity_tag(value)) {
+                    Some(marked) => wire.add(name, marked),
+                    None => wire.add(name, value),
+                }
+            }
+            wire.add(AGE, itoa::Buffer::new().format(entry.lifetime.age(now) / 1000));
+            coding.inspect(|coding| wire.add(CONTENT_ENCODING, coding.name()));
+            wire
+        })
+    }
+
+    #[inline]
+    fn answer<R>(
+        self,
+        coding: Option<Coding>,
+        make: impl FnOnce(Self, Option<(Coding, Bytes)>) -> R,
+    ) -> Answer<R> {
+        let Self { entry, outcome, reason, now, .. } = &self;
+        let (outcome, reason) = (*outcome, *reason);
         let copy = coding.and_then(|coding| Some((coding, entry.compressed_body(coding)?)));
         let is_stored =
             reason.is_none_or(|reason| reason == Reason::Unconfirmed) || outcome == Outcome::Stale;
-        let ttl = is_stored.then(|| entry.lifetime.seconds_left(now));
-        let mut response = respond(entry, request, copy, now);
-        if let Some(own) = own_headers {
-            response.headers_mut().extend(Arc::unwrap_or_clone(own));
-        }
-        Answer { response, outcome, reason, cause: None, ttl }
+        let ttl = is_stored.then(|| entry.lifetime.seconds_left(*now));
+        Answer { response: make(self, copy), outcome, reason, cause: None, ttl }
     }
 }
 

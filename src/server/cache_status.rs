@@ -2,12 +2,23 @@
 
 use http::{HeaderValue, header::CACHE_STATUS};
 
-use crate::message::{Answer, Outcome, Reason};
+use crate::message::{Answer, Outcome, Reason, WireResponse};
 
 const LONGEST: usize = 128;
 
 /// Adds Seawall's member after those of caches nearer the origin.
 pub(crate) fn explain(answer: &mut Answer) {
+    if let Ok(value) = with_member(answer, |_, member| HeaderValue::from_bytes(member)) {
+        answer.response.headers_mut().append(CACHE_STATUS, value);
+    }
+}
+
+pub(crate) fn explain_on_wire(answer: &mut Answer<WireResponse>) {
+    with_member(answer, |answer, member| answer.response.add(CACHE_STATUS, member));
+}
+
+#[inline]
+fn with_member<R, T>(answer: &mut Answer<R>, then: impl FnOnce(&mut Answer<R>, &[u8]) -> T) -> T {
     let (mut text, mut length) = ([0; LONGEST], 0);
     let mut add = |part: &str| {
         if let Some(room) = text.get_mut(length..length + part.len()) {
@@ -51,7 +62,5 @@ pub(crate) fn explain(answer: &mut Answer) {
         add("; cause=");
         add(cause.name());
     }
-    if let Ok(value) = HeaderValue::from_bytes(&text[..length]) {
-        answer.response.headers_mut().append(CACHE_STATUS, value);
-    }
+    then(answer, &text[..length])
 }

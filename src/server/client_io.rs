@@ -1,4 +1,4 @@
-//! A client's connection, as hyper reads and writes it.
+//! A client's connection, as the head reader and hyper read and write it.
 
 use std::{
     cell::RefCell,
@@ -11,13 +11,15 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    time::{Instant, Sleep, sleep},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf},
+    net::TcpStream,
+    time::{Instant, Sleep, sleep, timeout},
 };
+use tokio_rustls::server::TlsStream;
 
-use super::connections::ConnPermit;
+use super::{closing::LAST_CALL, connections::ConnPermit};
 use crate::message::read_size::ReadSize;
 
 /// Up to this size, one copy and a plain send cost less than a vectored write.
@@ -31,10 +33,40 @@ thread_local! {
     static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    /// Sends what it can of the connection's last bytes, to leave in one packet with its close.
+    fn send_with_close(&self, _last: &[u8]) -> usize {
+        0
+    }
+}
+
+impl Stream for TcpStream {
+    #[cfg(target_os = "linux")]
+    fn send_with_close(&self, last: &[u8]) -> usize {
+        let flags = libc::MSG_MORE | libc::MSG_NOSIGNAL;
+        socket2::SockRef::from(self).send_with_flags(last, flags).unwrap_or(0)
+    }
+}
+
+impl Stream for Box<TlsStream<TcpStream>> {}
+impl Stream for DuplexStream {}
+
+/// How much hyper may read of an HTTP/1 connection: one request, so that it never sees the next head.
+#[derive(Clone, Copy)]
+pub(crate) enum Share {
+    /// The request's length, or what is left of it.
+    Bytes(u64),
+    /// Whatever comes until its body has ended.
+    Unknown,
+}
+
 pub(crate) struct ClientIo<S> {
     stream: S,
-    /// What was read while hyper didn't have the connection. It gets these bytes first.
-    unread: Bytes,
+    /// What was read ahead of hyper, from `start` on. Freed whenever it is used up.
+    buffer: Vec<u8>,
+    start: usize,
+    /// None for HTTP/2.
+    share: Option<Share>,
     /// None for HTTP/2, whose buffer doesn't grow.
     pub read_size: Option<ReadSize>,
     /// Held here, so that it lasts through an upgrade.
@@ -53,18 +85,42 @@ impl<S> ClientIo<S> {
         read_size: ReadSize,
         stall_timeout: Duration,
     ) -> Self {
-        let (unread, read_size) = (Bytes::new(), Some(read_size));
-        Self { stream, unread, read_size, permit, stall_timeout, stall: None, linger: None }
+        let (buffer, read_size) = (Vec::new(), Some(read_size));
+        let (start, share, stall, linger) = (0, None, None, None);
+        Self { stream, buffer, start, share, read_size, permit, stall_timeout, stall, linger }
     }
 
     pub(crate) fn unread(&self) -> &[u8] {
-        &self.unread
+        &self.buffer[self.start..]
     }
 
-    /// Takes back what hyper had read and not used, so that its buffer can be freed.
-    pub(crate) fn rewind(&mut self, buffered: &[u8]) {
-        self.unread = [buffered, &self.unread].concat().into();
+    pub(crate) fn consume(&mut self, length: usize) {
+        self.start += length;
+        if self.start == self.buffer.len() {
+            self.replace_unread(Vec::new());
+        }
+    }
+
+    pub(crate) fn replace_unread(&mut self, bytes: Vec<u8>) {
+        (self.buffer, self.start) = (bytes, 0);
+    }
+
+    /// Before hyper gets the connection for one request.
+    pub(crate) fn lend(&mut self, share: Share) {
+        self.share = Some(share);
+        self.permit.state.begin_loan();
+    }
+
+    /// `buffered` is what hyper had read and not used. False if that is a part of its request.
+    pub(crate) fn take_back(&mut self, buffered: &[u8]) -> bool {
         self.read_size.iter_mut().for_each(ReadSize::reset);
+        if !buffered.is_empty() {
+            self.replace_unread([buffered, self.unread()].concat());
+        }
+        match self.share {
+            Some(Share::Bytes(left)) => left == 0 && buffered.is_empty(),
+            _ => true,
+        }
     }
 
     fn unless_stalled<T>(
@@ -85,39 +141,91 @@ impl<S> ClientIo<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> ClientIo<S> {
+impl<S: Stream> ClientIo<S> {
     /// Reads until the unread bytes are `enough`. None if the connection ends first.
-    /// It holds no buffer while it waits.
-    pub(crate) async fn peek(&mut self, enough: impl Fn(&[u8]) -> bool) -> Option<&[u8]> {
-        while !enough(&self.unread) {
-            let more = poll_fn(|cx| {
-                let mut room = [MaybeUninit::uninit(); PEEK];
-                let mut read = ReadBuf::uninit(&mut room);
-                let polled = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut read));
-                let has_more = polled.is_ok() && !read.filled().is_empty();
-                Poll::Ready(has_more.then(|| [&self.unread, read.filled()].concat()))
-            });
-            self.unread = more.await?.into();
+    pub(crate) fn peek(
+        &mut self,
+        enough: impl Fn(&[u8]) -> bool,
+    ) -> impl Future<Output = Option<()>> {
+        poll_fn(move |cx| {
+            while !enough(self.unread()) {
+                if !matches!(ready!(self.poll_read_ahead(cx)), Ok(1..)) {
+                    return Poll::Ready(None);
+                }
+            }
+            Poll::Ready(Some(()))
+        })
+    }
+
+    /// Holds no buffer while it waits.
+    fn poll_read_ahead(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let mut room = [MaybeUninit::uninit(); PEEK];
+        let mut read = ReadBuf::uninit(&mut room);
+        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut read))?;
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        self.buffer.extend_from_slice(read.filled());
+        Poll::Ready(Ok(read.filled().len()))
+    }
+
+    /// Sends a response that hyper has no part in, and closes the connection if it is the last.
+    pub(crate) async fn send(
+        &mut self,
+        (head, body): (Vec<u8>, Bytes),
+        is_last: bool,
+    ) -> io::Result<()> {
+        self.permit.state.may_be_sending.store(!self.unread().is_empty(), Relaxed);
+        let may_drop = is_last && body.is_empty() && self.unread().is_empty();
+        let sent = if may_drop { self.stream.send_with_close(&head) } else { 0 };
+        if sent == head.len() {
+            return Ok(());
+        } else if body.is_empty() {
+            self.write_all(&head[sent..]).await?;
+        } else {
+            self.write_all_buf(&mut Buf::chain(&head[..], body)).await?;
         }
-        Some(&self.unread)
+        if is_last { self.shutdown().await } else { self.flush().await }
+    }
+
+    pub(crate) async fn close(&mut self) {
+        let _ = Box::pin(timeout(LAST_CALL, self.shutdown())).await;
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for ClientIo<S> {
+impl<S: Stream> AsyncRead for ClientIo<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, unread, read_size, .. } = &mut *self;
-        if !unread.is_empty() {
-            buffer.put_slice(&unread.split_to(unread.len().min(buffer.remaining())));
-            return Poll::Ready(Ok(()));
+        let this = &mut *self;
+        let most = match this.share {
+            _ if this.permit.state.is_upgraded.load(Relaxed) => usize::MAX,
+            Some(Share::Bytes(left)) => left.try_into().unwrap_or(usize::MAX),
+            Some(Share::Unknown) if this.permit.state.has_read_request() => 0,
+            _ => usize::MAX,
+        };
+        if most == 0 {
+            // hyper reads on only to hear whether the client has left. Bytes are kept for later.
+            let has_left = this.unread().is_empty() && ready!(this.poll_read_ahead(cx))? == 0;
+            return if has_left { Poll::Ready(Ok(())) } else { Poll::Pending };
         }
-        match read_size {
-            Some(size) => size.poll_read(stream, cx, buffer).map_ok(drop),
-            None => Pin::new(stream).poll_read(cx, buffer),
+        let read =
+            match (this.unread().len().min(most).min(buffer.remaining()), &mut this.read_size) {
+                (0, Some(size)) => {
+                    ready!(size.poll_read(&mut (&mut this.stream).take(most as u64), cx, buffer))?
+                }
+                (0, None) => return Pin::new(&mut this.stream).poll_read(cx, buffer),
+                (length, _) => {
+                    buffer.put_slice(&this.unread()[..length]);
+                    this.consume(length);
+                    length
+                }
+            };
+        if let Some(Share::Bytes(left)) = &mut this.share {
+            *left = left.saturating_sub(read as u64);
+            this.permit.state.has_whole_request.store(*left == 0, Relaxed);
         }
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -161,10 +269,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ClientIo<S> {
     /// Closing a socket with unread bytes resets it, and the client may then lose the answer. So
     /// after an early answer to an upload, the rest of the body is read and thrown away.
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.permit.state.is_parking.load(Relaxed) {
+        if self.permit.state.is_returning.load(Relaxed) {
             return Poll::Ready(Ok(()));
         }
-        self.permit.state.may_park.store(false, Relaxed);
+        self.permit.state.is_closing.store(true, Relaxed);
         if self.linger.is_none() {
             let closed = Pin::new(&mut self.stream).poll_shutdown(cx);
             ready!(self.unless_stalled(cx, closed))?;

@@ -1,4 +1,4 @@
-//! Counts a port's connections, and asks them to park or to close.
+//! Counts a port's connections, and asks them to close.
 
 use std::{
     collections::HashMap,
@@ -9,11 +9,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::task::AtomicWaker;
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use crate::origin::Pinned;
+use super::closing::Closing;
+use crate::{origin::Pinned, policy::key::credentials};
 
 /// A connection that has only just opened or been used isn't idle.
 const LEAST_IDLE: Duration = Duration::from_millis(250);
@@ -31,21 +32,24 @@ pub(crate) struct ConnState {
     pub is_writing: AtomicBool,
     /// Set by each write.
     pub has_written: AtomicBool,
-    /// How many requests it has carried.
+    /// How many requests hyper has begun since it last got the connection.
     pub begun: AtomicU64,
     /// The number of the last HTTP/1 request, while its body hasn't been read to the end. Otherwise 0.
     pub unread_body: AtomicU64,
+    /// That body's reader has been dropped, so hyper skips the rest if it has come.
+    pub is_body_dropped: AtomicBool,
+    /// hyper has been given as many bytes as the request's head announced.
+    pub has_whole_request: AtomicBool,
     /// Pieces of HTTP/2 answers that have been handed over.
     pub pieces: AtomicU64,
     /// Milliseconds from `opened` to the last of them.
     last_piece: AtomicU64,
-    /// False once hyper has begun to close it.
-    pub may_park: AtomicBool,
-    /// The sweep has found it idle, and woken its task.
-    pub should_park: AtomicBool,
-    pub task: AtomicWaker,
+    /// hyper has begun to close it.
+    pub is_closing: AtomicBool,
     /// hyper is being made to let go of the socket, which must stay open.
-    pub is_parking: AtomicBool,
+    pub is_returning: AtomicBool,
+    /// It carries another protocol now.
+    pub is_upgraded: AtomicBool,
     /// Its own connection to the origin, once a request on it has carried NTLM or Negotiate.
     pub pinned: OnceLock<Pinned>,
 }
@@ -68,6 +72,31 @@ impl ConnState {
 
     pub(crate) fn is_busy(&self) -> bool {
         self.requests.load(Relaxed) > 0 || self.is_writing.load(Relaxed)
+    }
+
+    pub(crate) fn begin_loan(&self) {
+        self.begun.store(0, Relaxed);
+        self.has_whole_request.store(false, Relaxed);
+    }
+
+    /// Whether hyper has read a request, to the end of its body.
+    pub(crate) fn has_read_request(&self) -> bool {
+        self.begun.load(Relaxed) > 0 && self.unread_body.load(Relaxed) == 0
+    }
+
+    /// The number of hyper's last request, if it is done with all of it and has written all of its answer.
+    pub(crate) fn at_rest(&self) -> Option<u64> {
+        let begun = self.begun.load(Relaxed);
+        let has_skipped_body =
+            self.has_whole_request.load(Relaxed) && self.is_body_dropped.load(Relaxed);
+        let is_over = self.is_closing.load(Relaxed) || self.is_upgraded.load(Relaxed);
+        let is_done = self.has_read_request() || (begun > 0 && has_skipped_body);
+        (is_done && !self.is_busy() && !is_over).then_some(begun)
+    }
+
+    /// Whether NTLM or Negotiate has logged it in, or does so with these headers.
+    pub(crate) fn has_login(&self, headers: &HeaderMap) -> bool {
+        self.pinned.get().is_some() || credentials::logs_in_connection(headers)
     }
 
     pub(crate) fn was_used(&self) -> bool {
@@ -113,11 +142,12 @@ impl Connections {
     }
 
     /// At the limit, makes room by closing the longest idle.
-    pub(crate) async fn admit(&self) -> (ConnPermit, oneshot::Receiver<()>) {
+    pub(crate) async fn admit(&self) -> (ConnPermit, Closing) {
         let permit = loop {
-            if self.places.available_permits() == 0 {
-                self.close_idle(LEAST_IDLE, self.limit.div_ceil(50));
+            if let Ok(permit) = self.places.clone().try_acquire_owned() {
+                break permit;
             }
+            self.close_idle(LEAST_IDLE, self.limit.div_ceil(50));
             if let Ok(Ok(permit)) =
                 tokio::time::timeout(LEAST_IDLE / 2, self.places.clone().acquire_owned()).await
             {
@@ -135,15 +165,16 @@ impl Connections {
             unread_body: 0.into(),
             pieces: 0.into(),
             last_piece: 0.into(),
-            may_park: true.into(),
-            should_park: false.into(),
-            task: AtomicWaker::new(),
-            is_parking: false.into(),
+            is_body_dropped: false.into(),
+            has_whole_request: false.into(),
+            is_closing: false.into(),
+            is_returning: false.into(),
+            is_upgraded: false.into(),
             pinned: OnceLock::new(),
         });
         let (id, (close, closing)) = (self.next.fetch_add(1, Relaxed), oneshot::channel());
         self.open.lock().insert(id, (state.clone(), close));
-        (ConnPermit { state, id, open: self.open.clone(), _permit: permit }, closing)
+        (ConnPermit { state, id, open: self.open.clone(), _permit: permit }, Closing::new(closing))
     }
 
     pub(crate) fn close_idle(&self, least: Duration, most: usize) {
@@ -157,16 +188,6 @@ impl Connections {
         idle.sort_unstable();
         for (_, id) in idle.into_iter().take(most) {
             open.remove(&id);
-        }
-    }
-
-    /// Asks the idle connections to give up their buffers.
-    pub(crate) fn park_idle(&self) {
-        let (open, now) = (self.open.lock(), Instant::now());
-        for (state, _) in open.values().filter(|(state, _)| state.idle_since() + LEAST_IDLE <= now)
-        {
-            state.should_park.store(true, Relaxed);
-            state.task.wake();
         }
     }
 

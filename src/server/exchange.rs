@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Version, header::UPGRADE};
+use http::{Response, StatusCode, Version, header::UPGRADE};
 use hyper::body::{Body as _, Frame, SizeHint};
 
 use super::{connections::ConnState, stream_tasks};
@@ -34,6 +34,7 @@ impl<P> Exchange<P> {
             .may_be_sending
             .store(has_body && !request.head.headers.contains_key(UPGRADE), Relaxed);
         state.unread_body.store(if has_body { number } else { 0 }, Relaxed);
+        state.is_body_dropped.store(false, Relaxed);
         if has_body {
             let (body, state) = (request.take_body(), Some(state.clone()));
             request.body = Body::stream(RequestBody { body, number, state });
@@ -46,8 +47,16 @@ impl<P> Exchange<P> {
         (port, state)
     }
 
-    pub(crate) fn reply(self, body: Body) -> Reply<P> {
-        Reply { body, rest: Bytes::new(), pace: Pace::default(), exchange: self }
+    pub(crate) fn reply(self, response: Response<Body>) -> Response<Reply<P>> {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            self.parts().1.is_upgraded.store(true, Relaxed);
+        }
+        response.map(|body| Reply {
+            body,
+            rest: Bytes::new(),
+            pace: Pace::default(),
+            exchange: self,
+        })
     }
 }
 
@@ -64,6 +73,16 @@ struct RequestBody {
     number: u64,
     /// None once it has ended or broken.
     state: Option<Arc<ConnState>>,
+}
+
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        if let Some(state) =
+            self.state.take().filter(|it| it.unread_body.load(Relaxed) == self.number)
+        {
+            state.is_body_dropped.store(true, Relaxed);
+        }
+    }
 }
 
 impl hyper::body::Body for RequestBody {

@@ -5,19 +5,21 @@ use std::{iter, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 use anyhow::Context;
 use http::Response;
 use tokio::{
+    io::DuplexStream,
     net::{TcpListener, TcpSocket, TcpStream},
-    sync::oneshot,
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    closing::Closing,
     connections::{ConnPermit, ConnState, Connections},
-    conversation::{Conversation, Protocols, unless_closed},
+    conversation::{Conversation, Protocols},
+    head::Head,
 };
 use crate::{
     config::Config,
-    message::{Body, Inbound, Peer, budget::Budget},
+    message::{Body, Inbound, Peer, WireResponse, budget::Budget},
 };
 
 /// Limit: Connections that wait to be accepted. The kernel takes no more.
@@ -32,6 +34,11 @@ pub(crate) trait Port: Clone + Send + Sync + 'static {
     /// hyper has refused a request's head, with an empty answer of its own.
     fn count_unreadable(&self) {}
 
+    /// The response, if the request is a hit. Otherwise nothing has happened, and hyper takes it.
+    fn answer_hit(&self, _head: &Head, _peer: Peer, _state: &ConnState) -> Option<WireResponse> {
+        None
+    }
+
     fn respond(
         &self,
         request: &mut Inbound,
@@ -42,7 +49,7 @@ pub(crate) trait Port: Clone + Send + Sync + 'static {
 pub(crate) struct Listener {
     pub address: SocketAddr,
     pub connections: Connections,
-    pub protocols: Protocols,
+    protocols: Protocols,
     idle_timeout: Duration,
     closing: CancellationToken,
     closed: CancellationToken,
@@ -60,6 +67,7 @@ impl Listener {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
+            socket.set_nodelay(true)?;
             socket.bind(address)?;
             socket.listen(BACKLOG)
         };
@@ -83,7 +91,6 @@ impl Listener {
                 biased;
                 _ = sweeps.tick() => {
                     self.connections.close_idle(self.idle_timeout, usize::MAX);
-                    self.connections.park_idle();
                     continue;
                 }
                 accepted = socket.accept() => accepted,
@@ -121,26 +128,23 @@ impl Listener {
         stream: TcpStream,
         peer: SocketAddr,
         permit: ConnPermit,
-        mut closing: oneshot::Receiver<()>,
+        mut closing: Closing,
         port: impl Port,
     ) {
-        let _ = stream.set_nodelay(true);
+        // On Linux it has this from the listener.
+        if cfg!(not(target_os = "linux")) {
+            let _ = stream.set_nodelay(true);
+        }
         // A connection that says nothing gets no buffers.
-        if unless_closed(pin!(stream.readable()), &mut closing).await.is_none() {
+        if closing.unless_asked(pin!(stream.readable())).await.is_none() {
             return;
         }
         let tls = port.tls();
         let peer = Peer { ip: peer.ip().to_canonical(), tls: tls.is_some() };
         let Some(tls) = tls else {
-            return Box::pin(Conversation::hold(
-                &self.protocols,
-                stream,
-                peer,
-                permit,
-                closing,
-                port,
-            ))
-            .await;
+            let (conversation, io) =
+                Conversation::new(&self.protocols, stream, peer, permit, closing, port);
+            return Box::pin(conversation.hold(io)).await;
         };
         let handshake = Box::pin(timeout(
             HANDSHAKE_TIMEOUT,
@@ -148,18 +152,24 @@ impl Listener {
         ));
         let stream = tokio::select! {
             done = handshake => done,
-            _ = &mut closing => return,
+            () = closing.asked() => return,
         };
         if let Ok(Ok(stream)) = stream {
-            Box::pin(Conversation::hold(
-                &self.protocols,
-                Box::new(stream),
-                peer,
-                permit,
-                closing,
-                port,
-            ))
-            .await;
+            let (conversation, io) =
+                Conversation::new(&self.protocols, Box::new(stream), peer, permit, closing, port);
+            Box::pin(conversation.hold(io)).await;
+        }
+    }
+
+    /// Serves a connection in memory, whose bytes a test can split at any place.
+    pub(crate) async fn converse(&self, stream: DuplexStream, port: impl Port, has_reader: bool) {
+        let (permit, closing) = self.connections.admit().await;
+        let peer = Peer { ip: self.address.ip(), tls: false };
+        let (conversation, io) =
+            Conversation::new(&self.protocols, stream, peer, permit, closing, port);
+        match has_reader {
+            true => conversation.hold(io).await,
+            false => conversation.hold_without_reader(io).await,
         }
     }
 }

@@ -1,10 +1,15 @@
 //! The public and admin listeners.
 
+mod batched;
 mod cache_status;
 mod client_io;
+mod closing;
 pub(crate) mod connections;
 mod conversation;
 mod exchange;
+mod head;
+mod http1;
+mod http2;
 pub(crate) mod intake;
 pub(crate) mod listener;
 mod public;

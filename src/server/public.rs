@@ -1,26 +1,33 @@
 //! The public port: every client request starts and ends here.
 
 use std::{
+    cell::Cell,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use http::{
-    HeaderValue, Response, StatusCode, Version,
+    HeaderValue, Request, Response, StatusCode, Version,
     header::{CONNECTION, ORIGIN},
 };
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tracing::Instrument;
+use tracing::{Instrument, Level};
 
 use super::{
-    State, cache_status, connections::ConnState, intake, listener::Port, record::RequestRecord,
+    State, cache_status, connections::ConnState, head::Head, intake, listener::Port,
+    record::RequestRecord,
 };
 use crate::{
-    message::{Answer, Body, Inbound, Outcome, Reason, path},
-    policy::key::{credentials, masking},
+    message::{Answer, Body, Caller, Inbound, Outcome, Peer, Reason, WireResponse, path},
+    policy::key::masking,
     proxy::graphql::{self, Learning},
 };
+
+thread_local! {
+    /// The last request that this thread planned ahead of hyper. The next one reuses its headers.
+    static SPARE: Cell<Option<Box<Inbound>>> = const { Cell::new(None) };
+}
 
 #[derive(Clone)]
 pub(crate) struct Public(pub Arc<State>);
@@ -35,6 +42,35 @@ impl Port for Public {
         proxy.unrouted.meters.record(Outcome::Refused, Some(Reason::BadRequest), Duration::ZERO);
     }
 
+    fn answer_hit(&self, head: &Head, peer: Peer, state: &ConnState) -> Option<WireResponse> {
+        let (path, query) = head.plain_read()?;
+        if self.0.draining.load(Relaxed) || tracing::span_enabled!(Level::DEBUG) {
+            return None;
+        }
+        let (proxy, normal) = (self.0.proxy.load(), path::normal(path));
+        let matched = proxy.route(&normal, query);
+        if matched.index.is_none() || !matched.route().cache {
+            return None;
+        }
+        let caller = Caller { peer, arrived: Instant::now() };
+        let blank = || Box::new(Inbound::new(Request::new(()).into_parts().0, caller));
+        let mut request =
+            scopeguard::guard(SPARE.take().unwrap_or_else(blank), |it| SPARE.set(Some(it)));
+        request.caller = caller;
+        head.write_to(&mut request.head)?;
+        if state.has_login(&request.head.headers) {
+            return None;
+        }
+        intake::admit(&mut request.head).ok()?;
+        let mut answer = proxy.hit(&matched, &mut request)?;
+
+        state.used(caller.arrived);
+        cache_status::explain_on_wire(&mut answer);
+        let logged = proxy.config.log.access.then_some((&request.head.method, &request.head.uri));
+        RequestRecord::begin(matched.endpoint, caller, logged).end(&answer, answer.response.status);
+        Some(answer.response)
+    }
+
     async fn respond(&self, request: &mut Inbound, state: &ConnState) -> Response<Body> {
         let (proxy, head) = (self.0.proxy.load(), &mut request.head);
         // The head may go to the origin, so what is needed afterwards is set aside.
@@ -42,7 +78,7 @@ impl Port for Public {
         let sites = &proxy.config.server.cors_origins;
         let from = if sites.is_empty() { None } else { head.headers.get(ORIGIN).cloned() };
         let upgrade = head.extensions.remove();
-        if state.pinned.get().is_some() || credentials::logs_in_connection(&head.headers) {
+        if state.has_login(&head.headers) {
             state.pinned.get_or_init(Default::default).attach(&mut head.extensions);
         }
 
@@ -68,7 +104,7 @@ impl Port for Public {
         let (outcome, reason) = (answer.outcome, answer.reason);
         tracing::debug!(%outcome, reason = reason.map(Reason::name), "answered");
         cache_status::explain(&mut answer);
-        record.end(&answer);
+        record.end(&answer, answer.response.status());
         self.hand_over(answer, version, upgrade)
     }
 }

@@ -30,9 +30,9 @@ impl<'a> RequestRecord<'a> {
         Self { endpoint, caller, logged, outcome, reason, cause: None, status: None }
     }
 
-    pub(crate) fn end(mut self, answer: &Answer) {
+    pub(crate) fn end<R>(mut self, answer: &Answer<R>, status: StatusCode) {
         (self.outcome, self.reason, self.cause) = (answer.outcome, answer.reason, answer.cause);
-        self.status = Some(answer.response.status());
+        self.status = Some(status);
     }
 }
 

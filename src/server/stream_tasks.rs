@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use hyper::rt::Executor;
 use tokio::time::{Instant, sleep};
 
@@ -59,6 +60,10 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for StreamTasks {
                 timer.as_mut().reset(end);
             }
         });
-        tokio::spawn(AWAITED_PIECE.scope(Cell::new(None), watched));
+        // A hit is done after one poll, and needs no task.
+        let mut stream = Box::pin(AWAITED_PIECE.scope(Cell::new(None), watched));
+        if stream.as_mut().now_or_never().is_none() {
+            tokio::spawn(stream);
+        }
     }
 }

@@ -160,6 +160,18 @@ impl Packed {
         headers(&self.bytes[self.spans().0])
     }
 
+    /// As `headers`, without making a `HeaderName` of each name.
+    pub(crate) fn header_lines(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut rest = &self.bytes[self.spans().0];
+        std::iter::from_fn(move || {
+            let name = match *rest.split_off_first()? {
+                SPELT_OUT => take_text(&mut rest)?,
+                index => COMMON_NAMES.get(usize::from(index))?.as_ref(),
+            };
+            Some((name, take_text(&mut rest)?))
+        })
+    }
+
     pub fn body(&self) -> &[u8] {
         &self.bytes[self.spans().1]
     }

@@ -44,7 +44,6 @@ impl TierMetrics {
 
 pub(crate) struct ProcessMetrics {
     pub connections: IntGauge,
-    pub awake_connections: IntGauge,
     pub tasks: IntGauge,
     pub reloads: IntCounter,
     pub reload_failed: IntGauge,
@@ -55,10 +54,6 @@ impl ProcessMetrics {
         Self {
             connections: catalogue
                 .gauge("seawall_connections", "Open connections on the public port."),
-            awake_connections: catalogue.gauge(
-                "seawall_connections_awake",
-                "HTTP/1 connections on the public port that hold buffers. Idle ones give them up.",
-            ),
             tasks: catalogue.gauge(
                 "seawall_tasks",
                 "Live tasks: connections, fetches, writes and a few that always run.",

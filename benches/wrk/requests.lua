@@ -1,5 +1,5 @@
--- Requests the paths of a file in order, round and round.
--- Arguments: the file, and optionally a number of requests after which wrk ends, and a method.
+-- Sends the requests of a file in order, round and round. Zero bytes separate them.
+-- Arguments: the file, and a number of requests after which wrk ends, or 0.
 local ffi = require("ffi")
 ffi.cdef("int getpid(void); int kill(int pid, int signal);")
 local SIGINT = 2
@@ -7,10 +7,11 @@ local SIGINT = 2
 local requests, sent, quota = {}, 0, nil
 
 function init(args)
-  local before, after = wrk.format(args[3] or "GET", "\0"):match("^(.*)%z(.*)$")
-  for path in io.lines(args[1]) do
-    requests[#requests + 1] = before .. path .. after
+  local file = assert(io.open(args[1], "rb"))
+  for one in file:read("*a"):gmatch("%Z+") do
+    requests[#requests + 1] = one
   end
+  file:close()
   quota = tonumber(args[2])
 end
 
