@@ -24,7 +24,7 @@ def parse(suites: list[Suite]) -> Options:
     )
     parser = argparse.ArgumentParser(
         prog="benches/run",
-        description="Runs benchmarks, saves their results and redraws docs/performance.md.\n"
+        description="Runs benchmarks, saves their results and redraws the pages that show them.\n"
         "Measures $SEAWALL_BIN if that is set, and otherwise builds the release binary.\n"
         "Exits with 1 if a target is missed or a run is invalid.",
         epilog=f"suites and their rows:\n{listing}",

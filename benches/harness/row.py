@@ -32,13 +32,14 @@ class Row:
     name: str
     title: str
     method: str
-    charted: bool
+    compared: bool
+    """Whether the manual's table has it, beside its fastest peer."""
     measure: Callable[[Lab], Result]
 
 
-def row(name: str, title: str, charted: bool = False) -> Callable[[Callable[[Lab], Result]], Row]:
-    """Declares a benchmark. The function's docstring is its method on the performance page."""
-    return lambda measure: Row(name, title, inspect.getdoc(measure) or "", charted, measure)
+def row(name: str, title: str, compared: bool = False) -> Callable[[Callable[[Lab], Result]], Row]:
+    """Declares a benchmark. The function's docstring is its method on the results page."""
+    return lambda measure: Row(name, title, inspect.getdoc(measure) or "", compared, measure)
 
 
 def at_least(what: str, measured: float, bound: float, unit: str = "") -> Target:

@@ -14,14 +14,14 @@ def render(result: Result) -> str:
         for target in result.targets
     ]
     blocks = [
-        _table(["", *columns], figures),
-        _table(["Target", "Measured", ""], verdicts),
+        table(["", *columns], figures),
+        table(["Target", "Measured", ""], verdicts),
         result.remark,
     ]
     return "\n\n".join(filter(None, blocks))
 
 
-def _table(headings: list[str], lines: list[list[str]]) -> str:
+def table(headings: list[str], lines: list[list[str]]) -> str:
     if not lines:
         return ""
     first, *rest = (max(3, *map(len, column)) for column in zip(headings, *lines, strict=True))

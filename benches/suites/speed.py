@@ -39,7 +39,7 @@ BROWSER = {
 }
 
 
-@row("hits", "L1 hits, 1 KiB", charted=True)
+@row("hits", "L1 hits, 1 KiB", compared=True)
 def hits(lab: Lab) -> Result:
     """1 KiB of JSON over 1,000 keys. Redis sees only the sidecar's regular look at the log."""
     origin = FastOrigin(lab)
@@ -68,7 +68,7 @@ def floor(lab: Lab) -> Result:
     return contest(lab, origin, entrants, lab.settings.rounds).result()
 
 
-@row("browser", "L1 hits with a browser's headers, guards and 50 routes", charted=True)
+@row("browser", "L1 hits with a browser's headers, guards and 50 routes", compared=True)
 def browser(lab: Lab) -> Result:
     """Requests carry Chrome's 13 headers, analytics cookies included, and are spread over 50
     routes, each with a parameter rule and a filter. HAProxy has no routes or guards. It sends the
@@ -86,7 +86,7 @@ def browser(lab: Lab) -> Result:
     return standings.result(standings.lead_target(1.35))
 
 
-@row("mixed", "L1 hits from mixed clients behind a balancer", charted=True)
+@row("mixed", "L1 hits from mixed clients behind a balancer", compared=True)
 def mixed(lab: Lab) -> Result:
     """No two requests in a row have the same header names: Chrome, an app and curl take turns, each
     with its own address and request id.
@@ -102,7 +102,7 @@ def mixed(lab: Lab) -> Result:
     return _lead(lab, origin, proxies, Load(THOUSAND_ITEMS.paths, callers=callers), 1)
 
 
-@row("http2", "L1 hits over HTTP/2", charted=True)
+@row("http2", "L1 hits over HTTP/2", compared=True)
 def http2(lab: Lab) -> Result:
     """The first row's keys from h2load, on 8 connections of 16 streams, without TLS."""
     origin = FastOrigin(lab)
@@ -111,7 +111,7 @@ def http2(lab: Lab) -> Result:
     return _lead(lab, origin, proxies, load, 0.8)
 
 
-@row("tls", "L1 hits over TLS", charted=True)
+@row("tls", "L1 hits over TLS", compared=True)
 def tls(lab: Lab) -> Result:
     """The first row's load, on kept-alive TLS 1.3 connections."""
     origin, pem = FastOrigin(lab), certificate.self_signed(lab)
@@ -121,7 +121,7 @@ def tls(lab: Lab) -> Result:
     return _lead(lab, origin, proxies, Load(THOUSAND_ITEMS.paths, transport="tls"), 1.6)
 
 
-@row("connections", "L1 hits, one request a connection", charted=True)
+@row("connections", "L1 hits, one request a connection", compared=True)
 def connections(lab: Lab) -> Result:
     """The first row's load with `Connection: close`."""
     origin = FastOrigin(lab)
@@ -129,7 +129,7 @@ def connections(lab: Lab) -> Result:
     return _lead(lab, origin, _two_peers(lab, origin), load, 1)
 
 
-@row("per-user", "Per-user hits with a token of 800 bytes", charted=True)
+@row("per-user", "Per-user hits with a token of 800 bytes", compared=True)
 def per_user(lab: Lab) -> Result:
     """1,000 keys of 100 users, whose tokens nginx has in its cache key too."""
     origin = FastOrigin(lab)
@@ -139,7 +139,7 @@ def per_user(lab: Lab) -> Result:
     return _lead(lab, origin, [seawall.start(lab, origin, toml), nginx], load, 2)
 
 
-@row("not-modified", "L1 hits that are a 304")
+@row("not-modified", "L1 hits that are a 304", compared=True)
 def not_modified(lab: Lab) -> Result:
     """Each request has the entry's ETag in If-None-Match."""
     origin = FastOrigin(lab)
@@ -150,7 +150,7 @@ def not_modified(lab: Lab) -> Result:
     return standings.result(standings.lead_target(1))
 
 
-@row("queries", "L1 hits on POST queries")
+@row("queries", "L1 hits on POST queries", compared=True)
 def queries(lab: Lab) -> Result:
     """A GraphQL query of 512 bytes on 1,000 paths. nginx keys by the body, and doesn't parse it."""
     origin = FastOrigin(lab)
@@ -162,16 +162,16 @@ def queries(lab: Lab) -> Result:
     return _lead(lab, origin, [seawall.start(lab, origin, toml), nginx], load, 1)
 
 
-@row("misses", "Misses, each on a new URL", charted=True)
+@row("misses", "Misses, each on a new URL", compared=True)
 def misses(lab: Lab) -> Result:
     """Every response is stored: by Seawall in memory and in Redis, whose CPU is not counted."""
     origin = FastOrigin(lab)
     return _lead(lab, origin, _two_peers(lab, origin), Load(random_prefix="/items/"), 0.7, "miss")
 
 
-@row("writes", "Writes of 512 bytes on a cached route", charted=True)
+@row("writes", "Writes of 512 bytes on a cached route", compared=True)
 def writes(lab: Lab) -> Result:
-    """PUTs to 1,000 paths. Seawall purges through Redis before it answers; the peers only pass them."""
+    """PUTs to 1,000 paths. Seawall purges through Redis before it answers. The peers don't."""
     origin = FastOrigin(lab)
     body = json.dumps({"name": "x" * 500}).encode()
     load = Load(THOUSAND_ITEMS.paths, headers=JSON, method="PUT", body=body)
@@ -245,7 +245,7 @@ def hits_among_writes(lab: Lab) -> Result:
     return standings.result(standings.speed_target(written.name, quiet.name, 0.9))
 
 
-@row("large", "L1 hits, 100 KiB", charted=True)
+@row("large", "L1 hits, 100 KiB", compared=True)
 def large(lab: Lab) -> Result:
     """100 KiB of JSON over 1,000 keys. nginx uses `sendfile`, and HAProxy 128 KiB buffers."""
     origin = FastOrigin(lab)
@@ -257,7 +257,7 @@ def large(lab: Lab) -> Result:
     return standings.result(standings.lead_target(1))
 
 
-@row("pass", "Passed reads", charted=True)
+@row("pass", "Passed reads", compared=True)
 def pass_through(lab: Lab) -> Result:
     """1 KiB answers on a path that nobody caches, over kept-alive connections to the origin."""
     origin = FastOrigin(lab)
@@ -268,7 +268,7 @@ def pass_through(lab: Lab) -> Result:
     return standings.result(standings.lead_target(1))
 
 
-@row("l2", "L2 hits, beside Varnish's memory hits", charted=True)
+@row("l2", "L2 hits, beside Varnish's memory hits", compared=True)
 def l2(lab: Lab) -> Result:
     """Seawall has the smallest `l1.size` and 100,000 keys, so that 99% of its answers come from
     Redis, whose own CPU is not counted. Varnish serves 1,000 keys from memory.

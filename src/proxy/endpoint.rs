@@ -1,6 +1,9 @@
 //! A route with what it needs at run time.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicU8},
+    time::Duration,
+};
 
 use http::{StatusCode, request::Parts};
 use hyper::body::Body as _;
@@ -24,6 +27,8 @@ pub struct Endpoint {
     pub meters: RouteMeters,
     pub(crate) lane: Lane,
     pub(super) filter: Option<Arc<Filter>>,
+    /// Fills in a row that found nothing in Redis.
+    pub(super) l2_misses: AtomicU8,
     advised: LogOnce,
 }
 
@@ -39,6 +44,7 @@ impl Endpoint {
             meters: metrics.route(&route.label),
             route,
             filter,
+            l2_misses: 0.into(),
             advised: LogOnce::new(Again::Never),
         }
     }

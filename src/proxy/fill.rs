@@ -60,6 +60,8 @@ const SLOWEST_POLL: Duration = Duration::from_millis(100);
 /// A fill stops waiting for other sidecars after this many of their entries were purged or too old.
 /// A key that is written all the time may never have a valid one.
 const MAX_USELESS_VALUES: usize = 2;
+/// After this many in a row, a route's fills go straight to the claim.
+const L2_MISSES_TO_EXPECT_MORE: u8 = 4;
 /// The pause before an entry's next refresh, if another sidecar was running one or it failed.
 const REST_WHEN_BUSY: Millis = 50;
 const REST_WHEN_FAILED: Millis = 500;
@@ -244,12 +246,20 @@ impl Fill {
         let Some(l2) = store.l2().cloned() else { return Continue(None) };
         let seen = match &self.stale {
             Some(stale) => format::id(stale.packed.bytes()),
+            // The claim returns the entry too. It costs Redis more than a GET, and saves a round trip.
+            None if self.endpoint.l2_misses.load(Relaxed) >= L2_MISSES_TO_EXPECT_MORE => {
+                ValueId::new()
+            }
             None => match l2.get(slot).await {
                 Ok(value) => self.look_at(value.unwrap_or_default())?,
                 Err(_) => return Continue(None),
             },
         };
-        Box::pin(self.claim(&l2, seen)).await
+        let turn = Box::pin(self.claim(&l2, seen)).await;
+        if turn.is_continue() {
+            let _ = self.endpoint.l2_misses.fetch_update(Relaxed, Relaxed, |it| it.checked_add(1));
+        }
+        turn
     }
 
     /// Polls until Redis has a usable entry, or the lease is free or stuck.
@@ -293,6 +303,9 @@ impl Fill {
     /// Ends the fill if a value from Redis saves the fetch.
     fn look_at(&mut self, value: Vec<u8>) -> ControlFlow<FillResult, ValueId> {
         let id = format::id(&value);
+        if !value.is_empty() {
+            self.endpoint.l2_misses.store(0, Relaxed);
+        }
         self.consider(value).map_or(Continue(id), |entry| Break(FillResult::Found(entry)))
     }
 
@@ -674,8 +687,10 @@ impl Fill {
         }
         headers.remove(CONTENT_LENGTH);
         headers.remove(AGE);
-        if let Ok(now) = httpdate::fmt_http_date(SystemTime::now()).try_into() {
-            headers.entry(DATE).or_insert(now);
+        if !headers.contains_key(DATE)
+            && let Ok(now) = httpdate::fmt_http_date(SystemTime::now()).try_into()
+        {
+            headers.insert(DATE, now);
         }
         Draft {
             status: *status,
@@ -731,7 +746,7 @@ impl Fill {
         match result {
             FillResult::Fetched(Fetched { entry, sent, unstored: None, .. }) => {
                 store.l1.insert(entry.clone());
-                flights.mark_shared(&self.lookup, sent.elapsed());
+                flights.mark_shared(&self.lookup, sent.elapsed(), now);
                 if storing::is_not_found(entry.status) {
                     self.purge_stale();
                 }

@@ -1,7 +1,10 @@
 //! The fills under way in this process, one for each key, and the keys whose answers can't be shared.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -37,6 +40,8 @@ pub(crate) type Flight = Leader<Key, FillResult, Sent>;
 pub(crate) struct Flights {
     pub fills: SingleFlight<Key, FillResult, Sent>,
     unshared: Cache<Key, (Reason, Millis), Prehashed>,
+    /// When the last of those marks ends. Most routes leave none, and needn't look.
+    any_unshared_until: AtomicU64,
     /// The slots whose last answer was slow, and could be stored.
     worth_waiting: Cache<Key, (), Prehashed>,
 }
@@ -50,6 +55,7 @@ impl Default for Flights {
         Self {
             fills: SingleFlight::new(usize::MAX, MAX_WAITERS),
             unshared: marks(),
+            any_unshared_until: 0.into(),
             worth_waiting: marks(),
         }
     }
@@ -58,6 +64,7 @@ impl Default for Flights {
 impl Flights {
     /// Why the last answer for this read couldn't be shared, if that was lately.
     pub(crate) fn unshared(&self, lookup: &Lookup, now: Millis) -> Option<Reason> {
+        (now < self.any_unshared_until.load(Relaxed)).then_some(())?;
         let marked = self.unshared.get(&mark(lookup));
         marked.filter(|(_, until)| now < *until).map(|(reason, _)| reason)
     }
@@ -76,12 +83,15 @@ impl Flights {
     ) {
         let is_bypassed = matches!(reason, Reason::Streaming | Reason::TooLarge);
         let span = if took > BRIEF_WAIT && !is_bypassed { SLOW_UNSHARED_FOR } else { UNSHARED_FOR };
+        self.any_unshared_until.fetch_max(now + span, Relaxed);
         self.unshared.insert(mark(lookup), (reason, now + span));
         self.worth_waiting.invalidate(&mark(lookup));
     }
 
-    pub(crate) fn mark_shared(&self, lookup: &Lookup, took: Duration) {
-        self.unshared.invalidate(&mark(lookup));
+    pub(crate) fn mark_shared(&self, lookup: &Lookup, took: Duration, now: Millis) {
+        if self.unshared(lookup, now).is_some() {
+            self.unshared.invalidate(&mark(lookup));
+        }
         if took > BRIEF_WAIT / 2 {
             self.worth_waiting.insert(mark(lookup), ());
         }
