@@ -92,7 +92,9 @@ def contest(lab: Lab, origin: FastOrigin, entrants: Sequence[Entrant], rounds: i
 
 def _warm(lab: Lab, entrant: Entrant) -> None:
     _check_answers(entrant)
-    if len(entrant.load.paths) > CHECKED_PATHS:
+    if entrant.load.transport == "http2":  # HAProxy has other keys for it.
+        h2load.run(lab, entrant.proxy.port, entrant.load, 1)
+    elif len(entrant.load.paths) > CHECKED_PATHS:
         wrk.replay(lab, entrant.proxy.port, entrant.load)
 
 

@@ -49,7 +49,7 @@ impl Port for Public {
         }
         let (proxy, normal) = (self.0.proxy.load(), path::normal(path));
         let matched = proxy.route(&normal, query);
-        if matched.index.is_none() || !matched.route().cache {
+        if matched.index.is_none() || !matched.route().cache || matched.reads_graphql(path) {
             return None;
         }
         let caller = Caller { peer, arrived: Instant::now() };
