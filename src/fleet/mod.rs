@@ -246,7 +246,7 @@ impl Fleet {
         let keys: Vec<_> = delays.into_iter().map(add).collect();
         let back_up = async {
             if !keys.is_empty() && !self.is_cut_off() {
-                self.repeats.back_up(&keys, &[], false).await;
+                Box::pin(self.repeats.back_up(&keys, &[], false)).await;
             }
         };
         tokio::join!(self.publish(steps.into()), back_up).0

@@ -39,6 +39,7 @@ impl Directives {
     pub fn targeted(headers: &HeaderMap) -> Option<Self> {
         let lines: Vec<_> =
             headers.get_all("cdn-cache-control").iter().map(|line| line.as_bytes()).collect();
+        lines.first()?;
         let dictionary: sfv::Dictionary = sfv::Parser::new(&lines.join(&b","[..])).parse().ok()?;
         let mut directives = Self::default();
         for (name, member) in &dictionary {

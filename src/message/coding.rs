@@ -113,7 +113,7 @@ pub fn encoded(response: &HeaderMap) -> Encoded {
 pub fn may_transform(response: &HeaderMap) -> bool {
     let vouches = ["content-digest", "repr-digest", "digest", "content-md5", "signature"];
     !Directives::general(response).no_transform
-        && !vouches.iter().any(|name| response.contains_key(*name))
+        && !response.keys().any(|name| vouches.contains(&name.as_str()))
 }
 
 /// For text, and for whatever else the origin compresses or says that it would.

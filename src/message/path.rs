@@ -175,7 +175,10 @@ pub fn stems(loose: &str) -> impl Iterator<Item = &str> + Clone {
 
 /// The segments of a loose path.
 pub fn segments(loose: &str) -> impl Iterator<Item = &str> + Clone {
-    loose.split('/').skip(1)
+    // For pieces this short, a set of characters is searched faster than a single one.
+    let mut segments = loose.split(['/']);
+    segments.next();
+    segments
 }
 
 #[cfg(test)]

@@ -204,7 +204,7 @@ impl Fill {
             flight.finish(result);
             self.store_l2(lease.map(|lease| FillLease { is_passed_on, ..lease }), entry).await;
         };
-        tokio::spawn(fill.instrument(span));
+        tokio::spawn(Box::pin(fill).instrument(span));
     }
 
     /// For a request that shares no flight. `as_asked` keeps the client's conditions and codings.

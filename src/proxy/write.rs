@@ -66,7 +66,8 @@ pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Proble
     if let Some(auth) =
         proxy.guards.auth.as_ref().filter(|_| write.needs_writer(&proxy.config.routes))
     {
-        write.writer = auth.writer(Keyed::of(&endpoint.route, &request.head), request.caller).await;
+        write.writer =
+            Box::pin(auth.writer(Keyed::of(&endpoint.route, &request.head), request.caller)).await;
     }
     let carrier = Carrier {
         proxy: proxy.clone(),
@@ -82,7 +83,10 @@ pub(crate) async fn answer(routed: &mut Routed<'_, '_>) -> Result<Answer, Proble
         request.head.extensions.insert(Repeatable::No);
     }
     let (respond, response) = oneshot::channel();
-    proxy.in_flight.writes.spawn(carrier.carry(request.forward(), respond).in_current_span());
+    proxy
+        .in_flight
+        .writes
+        .spawn(Box::pin(carrier.carry(request.forward(), respond)).in_current_span());
     let response =
         response.await.map_err(|_| OriginError::Broken("the write was cancelled".into()))??;
     Ok(Answer::unstored(response, Outcome::Bypass, routed.matched.write_reason()))

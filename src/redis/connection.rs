@@ -1,6 +1,7 @@
 //! One multiplexed connection. It closes itself if its server hangs or is no longer the primary.
 
 use std::{
+    pin::pin,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -62,7 +63,7 @@ impl Connection {
         limit: Duration,
     ) -> Result<Value, Error> {
         let sent = Instant::now();
-        let Ok(reply) = tokio::time::timeout(limit, self.exchange(cmd, asking)).await else {
+        let Ok(reply) = tokio::time::timeout(limit, pin!(self.exchange(cmd, asking))).await else {
             // If the timer fired late, this process was paused, and the server isn't to blame.
             let on_time = sent.elapsed() < limit + limit / 2;
             if on_time && self.timeouts.fetch_add(1, Relaxed) + 1 >= MAX_TIMEOUTS {
@@ -83,7 +84,7 @@ impl Connection {
         let reply = if asking {
             let mut both = ::redis::pipe();
             both.cmd("ASKING").add_command(cmd.clone());
-            wire.send_packed_commands(&both, 0, 2).await?.pop().unwrap_or(Value::Nil)
+            Box::pin(wire.send_packed_commands(&both, 0, 2)).await?.pop().unwrap_or(Value::Nil)
         } else {
             wire.send_packed_command(cmd).await?
         };

@@ -3,7 +3,10 @@
 //! Two sidecars may both believe that they hold one, after a pause or a failover. So a lease only
 //! saves work, and each job must be safe to run twice.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use tokio::{sync::oneshot, time::timeout};
 
@@ -22,7 +25,9 @@ impl Lease {
     pub(crate) const MILLIS: u64 = 3000;
 
     pub(crate) fn new_token() -> String {
-        format!("{:016x}{:08x}", fastrand::u64(..), std::process::id())
+        static PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
+        let number = u128::from(fastrand::u64(..)) << 32 | u128::from(*PROCESS);
+        itoa::Buffer::new().format(number).to_owned()
     }
 
     pub(crate) async fn try_take(redis: &Arc<Redis>, key: String) -> Result<Option<Self>, Error> {

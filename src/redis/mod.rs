@@ -70,6 +70,11 @@ impl Redis {
         format!("{}{suffix}", self.prefix)
     }
 
+    /// As `key`, for the keys that every miss makes.
+    pub(crate) fn key_of(&self, [kind, name, end]: [&str; 3]) -> String {
+        [&self.prefix, kind, name, end].concat()
+    }
+
     /// Control keys share one Cluster slot, so that a script can use them together.
     pub fn control_key(&self, name: &str) -> String {
         format!("{}{name}", self.control_prefix)
@@ -130,7 +135,7 @@ impl Redis {
         let reply = match self.send(kind, &script.by_hash(keys, &args)).await {
             // EVAL also caches the script. SCRIPT LOAD would need an ACL right and a round trip.
             Err(error) if error.code() == Some("NOSCRIPT") => {
-                self.send(kind, &script.in_full(keys, &args)).await
+                Box::pin(self.send(kind, &script.in_full(keys, &args))).await
             }
             reply => reply,
         };

@@ -37,7 +37,9 @@ impl Script {
 
     pub(super) fn by_hash(&self, keys: &[&str], args: impl ToRedisArgs) -> Cmd {
         let hash = self.hash.get_or_init(|| ::redis::Script::new(self.source).get_hash().into());
-        cmd("EVALSHA").arg((hash, keys.len(), keys, args)).take()
+        let mut call = Cmd::with_capacity(16, 512);
+        call.arg(("EVALSHA", hash, keys.len(), keys, args));
+        call
     }
 
     /// For a server that doesn't know the script yet.

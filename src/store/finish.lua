@@ -2,7 +2,8 @@
 -- Where nothing is stored the lease says 'open' for a second, so that waiters fetch side by side.
 -- KEYS: entry, lease. ARGV: token, entry, milliseconds to keep it, 1 if it may only replace another,
 -- 1 to delete the earlier entry, 1 to free the lease and never open it.
--- Returns whether the key has changed, and the size and lifetime of what it replaced.
+-- Returns whether the key has changed, and the size and lifetime of what it replaced; or nil, which
+-- is quicker to read, if it stored a new key.
 local old_size, old_life, stored = redis.pcall('STRLEN', KEYS[1]), redis.call('PTTL', KEYS[1]), 0
 if type(old_size) ~= 'number' then
   old_size = 0
@@ -18,5 +19,8 @@ if holder == ARGV[1] or (stored == 1 and holder == 'open') then
   if stored == 0 and ARGV[6] == '0' then
     redis.call('SET', KEYS[2], 'open', 'PX', 1000)
   end
+end
+if stored == 1 and dropped == 0 and old_size == 0 then
+  return false
 end
 return { stored + dropped, old_size, math.max(old_life, 0) }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::*};
+use http::{HeaderMap, HeaderName, StatusCode, header::*};
 use smallvec::SmallVec;
 
 use crate::{
@@ -89,7 +89,8 @@ impl Packed {
     pub fn write(key: Key, born: Position, draft: &Draft) -> Option<(Preamble, Self)> {
         let Lifetime { since, ttl, stale, stale_if_error } = draft.terms.lifetime;
         let Traits { has_ttl, public, compressible } = draft.traits;
-        let mut head = MAGIC.to_vec();
+        let mut head = Vec::with_capacity(512);
+        head.put_slice(MAGIC);
         for number in [fastrand::u64(..), born.epoch, born.seq, since, ttl, stale, stale_if_error] {
             head.put_u64(number);
         }
@@ -134,7 +135,8 @@ impl Packed {
         let headers = take_count(rest).filter(|count| *count <= MAX_HEADERS)?;
         let headers_start = offset(rest)?;
         for _ in 0..headers {
-            HeaderValue::from_bytes(take_header(rest)?.1).ok()?;
+            let is_allowed = |byte: &u8| *byte == b'\t' || !byte.is_ascii_control();
+            take_header(rest)?.1.iter().all(is_allowed).then_some(())?;
         }
         let body_start = offset(rest)?;
         Some((preamble, Self { bytes, tags_start, headers_start, body_start }))

@@ -84,8 +84,8 @@ impl L2 {
     }
 
     async fn read(&self, key: Key) -> Result<Option<Vec<u8>>, Unavailable> {
-        let mut get = ::redis::cmd("GET");
-        get.arg(self.entry_key(key));
+        let mut get = ::redis::Cmd::with_capacity(2, 128);
+        get.arg("GET").arg(self.entry_key(key));
         match self.redis.query("get", &get).await {
             Err(error) if error.code() == Some("WRONGTYPE") => Ok(None),
             value => value.map_err(|_| Unavailable),
@@ -114,15 +114,16 @@ impl L2 {
         let (entry, lease) = (self.entry_key(key), self.lease_key(key));
         let token = Lease::new_token();
         let args = (seen, ID_LENGTH, &token, LEASE_LIFE, patience.as_millis() as u64);
-        let reply =
-            self.redis.run::<(String, Vec<u8>)>("claim", &CLAIM, &[&entry, &lease], args).await;
-        let (state, value) = reply.unwrap_or_default();
+        let reply = self.redis.run("claim", &CLAIM, &[&entry, &lease], args).await;
+        let (state, value): (String, Vec<u8>) = match reply {
+            Ok(None) => return Claim::Leased(FillLease { token, is_passed_on: false }),
+            other => other.ok().flatten().unwrap_or_default(),
+        };
         match state.as_str() {
             "entry" => match self.within_budget(key, value).await {
                 Ok(Some(value)) => Claim::Value(value),
                 _ => Claim::Open,
             },
-            "leased" => Claim::Leased(FillLease { token, is_passed_on: false }),
             "busy" => Claim::Busy { holder: value },
             _ => Claim::Open,
         }
@@ -154,7 +155,9 @@ impl L2 {
         let FillLease { token, is_passed_on } = lease.unwrap_or_default();
         let args = (token, value, stay, self.usage.is_full(), must_drop, is_passed_on);
         let reply = self.redis.run("store", &FINISH, &[&keys[0], &keys[1]], args).await;
-        if let Ok((true, old_size, old_stay)) = reply {
+        if let Ok((true, old_size, old_stay)) =
+            reply.map(|it: Option<_>| it.unwrap_or((true, 0, 0)))
+        {
             self.usage.replaced((old_size, old_stay), (value.len() as u64, stay));
         }
     }
@@ -168,17 +171,17 @@ impl L2 {
         if admission != Admission::Fit {
             return admission;
         }
-        let old = self.redis.query::<u64>("room", ::redis::cmd("STRLEN").arg(key)).await;
+        let old = Box::pin(self.redis.query::<u64>("room", ::redis::cmd("STRLEN").arg(key))).await;
         // Each fetch of an answer compresses to a slightly different size.
         if old.is_ok_and(|old| size <= old + old / 8) { Admission::Store } else { admission }
     }
 
     /// The braces keep an entry and its lease in one Cluster slot.
     fn entry_key(&self, key: Key) -> String {
-        self.redis.key(format_args!("e:{{{key}}}"))
+        self.redis.key_of(["e:{", key.hex(&mut [0; 32]), "}"])
     }
 
     fn lease_key(&self, key: Key) -> String {
-        self.redis.key(format_args!("lease:{{{key}}}"))
+        self.redis.key_of(["lease:{", key.hex(&mut [0; 32]), "}"])
     }
 }

@@ -90,7 +90,7 @@ impl Room {
         {
             return admission;
         }
-        *grant = match self.ask(shard, bytes, 2 * grant.spent, cached).await {
+        *grant = match Box::pin(self.ask(shard, bytes, 2 * grant.spent, cached)).await {
             Ok(granted) => granted,
             // A call without a connection costs no time, so this failure isn't remembered.
             Err(Error::Disconnected) => return Admission::Fit,

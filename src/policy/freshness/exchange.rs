@@ -1,6 +1,9 @@
 //! Response headers that are good for one exchange only.
 
-use http::{HeaderMap, HeaderName};
+use http::{
+    HeaderMap, HeaderName,
+    header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, DATE, SERVER, VARY},
+};
 
 /// Ids of the request or its trace, and how long it took.
 const ENDINGS: &[&str] = &[
@@ -37,7 +40,15 @@ const ENDINGS: &[&str] = &[
 /// Parts of the names of rate-limit headers.
 const PARTS: &[&str] = &["ratelimit", "rate-limit", "quota", "call-limit"];
 
+/// Nearly every response has these, so they are spared the searches.
+fn is_ordinary(name: &HeaderName) -> bool {
+    matches!(*name, CACHE_CONTROL | CONTENT_LENGTH | CONTENT_TYPE | DATE | SERVER | VARY)
+}
+
 pub(crate) fn is_per_exchange(name: &HeaderName) -> bool {
+    if is_ordinary(name) {
+        return false;
+    }
     let name = name.as_str();
     ENDINGS.iter().any(|ending| name.ends_with(ending))
         || PARTS.iter().any(|part| name.contains(part))
@@ -53,7 +64,7 @@ pub(crate) fn take(response: &mut HeaderMap) -> HeaderMap {
 
 /// An answer with a nonce isn't stored: every client needs one, and each is valid only once.
 pub(crate) fn has_nonce(response: &HeaderMap) -> bool {
-    response.iter().any(|(name, value)| {
+    response.iter().filter(|(name, _)| !is_ordinary(name)).any(|(name, value)| {
         let has = |mark: &[u8]| {
             value.as_bytes().windows(mark.len()).any(|text| text.eq_ignore_ascii_case(mark))
         };

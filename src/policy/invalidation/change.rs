@@ -105,7 +105,8 @@ impl Change {
             .purge_named(strength, Paths::Below(lineage))
     }
 
-    fn purge_named(mut self, strength: Strength, paths: Paths) -> Self {
+    /// As `purge_paths`, but it reaches learned entries too.
+    pub(super) fn purge_named(mut self, strength: Strength, paths: Paths) -> Self {
         self.steps.push(Step::purge(strength, paths.tag()));
         self.paths.push((paths, Some(strength), Purger::default()));
         self
@@ -166,6 +167,7 @@ impl Change {
 
     pub fn into_steps(mut self, fleet: FleetShapes) -> Vec<Step> {
         let learns = fleet.may_have(|shapes| shapes.contains(LEARNED_SHAPE));
+        self.steps.reserve(2 * self.paths.len());
         for (paths, strength, purger) in &self.paths {
             let scopes = paths.scopes(fleet);
             self.steps.extend(scopes.iter().map(|scope| Step::Within(paths.tag(), *scope)));

@@ -56,8 +56,8 @@ impl Paths {
         let shapes = fleet
             .shapes
             .near(lineage.loose(), reach)
-            .filter(|shape| can_hold(shape, lineage, is_below));
-        shapes.map(|shape| Tag::shape(shape)).chain([Tag::UNSHAPED]).collect()
+            .filter(|(shape, _)| can_hold(shape, lineage, is_below));
+        shapes.map(|(_, tag)| tag).chain([Tag::UNSHAPED]).collect()
     }
 }
 
@@ -74,7 +74,7 @@ pub(crate) fn entry_scopes(shape: &str, lineage: &Lineage) -> impl Iterator<Item
 pub(super) fn can_hold(shape: &str, lineage: &Lineage, is_below: bool) -> bool {
     let Some(pieces) = shape.strip_prefix('/') else { return false };
     let mut segments = path::segments(lineage.loose());
-    for piece in pieces.split('/').filter(|piece| !piece.is_empty()) {
+    for piece in pieces.split(['/']).filter(|piece| !piece.is_empty()) {
         match segments.next() {
             None => return is_below,
             Some(_) if piece == "**" => return true,

@@ -2,7 +2,7 @@
 
 use super::create::CreateShape;
 use crate::policy::{
-    Digest,
+    Digest, Tag,
     route::{
         pattern,
         tree::{Reach, ShapeTree},
@@ -13,6 +13,8 @@ use crate::policy::{
 pub struct Shapes {
     /// Sorted.
     all: Vec<String>,
+    /// The tag of each.
+    tags: Vec<Tag>,
     /// The routes' shapes, numbered by their place in `all`.
     tree: ShapeTree,
     /// A hash of the shapes that announce creates. None if there are none.
@@ -31,7 +33,8 @@ impl Shapes {
                 creates.get_or_insert_with(|| Digest::new(b'C')).field(shape);
             }
         }
-        Self { all, tree, creates: creates.map(|digest| digest.wide()) }
+        let tags = all.iter().map(|shape| Tag::shape(shape)).collect();
+        Self { all, tags, tree, creates: creates.map(|digest| digest.wide()) }
     }
 
     pub fn all(&self) -> &[String] {
@@ -47,9 +50,12 @@ impl Shapes {
         self.tree.any(loose, Reach::Below, |place| pattern::is_related(&self.all[place], loose))
     }
 
-    /// The routes' shapes that may match, as `ShapeTree` finds them.
-    pub fn near(&self, loose: &str, reach: Reach) -> impl Iterator<Item = &String> {
-        self.tree.near([loose], reach).into_iter().map(|place| &self.all[place])
+    /// The routes' shapes that may match, as `ShapeTree` finds them, with their tags.
+    pub fn near(&self, loose: &str, reach: Reach) -> impl Iterator<Item = (&str, Tag)> {
+        self.tree
+            .near([loose], reach)
+            .into_iter()
+            .map(|place| (&*self.all[place], self.tags[place]))
     }
 
     /// The creates that `known` lacks. The two sets differ only while configurations do.

@@ -1,5 +1,9 @@
 //! Tags: what entries carry and purges name. Paths and prefixes are tags too.
 
+use std::sync::LazyLock;
+
+use smallvec::SmallVec;
+
 use crate::{
     message::path,
     policy::{Digest, FilterKey, Id, Template},
@@ -132,14 +136,15 @@ fn unfilled(stem: &str) -> Tag {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lineage {
     loose: String,
-    nodes: Vec<u64>,
+    nodes: SmallVec<[u64; 6]>,
 }
 
 impl Lineage {
     /// Takes a path in any spelling, without a query.
     pub fn of(path: &str) -> Self {
-        let mut node = Digest::new(b'p').narrow();
-        let (mut loose, mut nodes) = (String::new(), vec![node]);
+        static ROOT: LazyLock<u64> = LazyLock::new(|| Digest::new(b'p').narrow());
+        let (mut node, mut loose) = (*ROOT, String::with_capacity(path.len()));
+        let mut nodes = SmallVec::from_elem(node, 1);
         for segment in path::segments(&path::loose(path)).take(MAX_DEPTH) {
             node = Digest::new(b'p').number(node).field(segment).narrow();
             nodes.push(node);
@@ -159,7 +164,7 @@ impl Lineage {
 
     pub fn parent(&self) -> Option<Self> {
         let (loose, _) = self.loose.rsplit_once('/')?;
-        Some(Self { loose: loose.to_owned(), nodes: self.nodes.split_last()?.1.to_vec() })
+        Some(Self { loose: loose.to_owned(), nodes: self.nodes.split_last()?.1.into() })
     }
 
     /// This path, its parent, and so on to the root.

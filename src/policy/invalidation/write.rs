@@ -266,8 +266,9 @@ impl WriteEffects<'_> {
             change = change.purge(strength, [Tag::ANY_WRITE]);
         }
         if touches(write.path()) {
-            change = change.purge_path(strength, write.path());
-            change = change.purge_paths(strength, self.related_paths(extent));
+            let lineage = Lineage::of(write.path());
+            change = change.purge_named(strength, Paths::At(lineage.clone()));
+            change = change.purge_paths(strength, self.related_paths(lineage, extent));
         }
         for location in locations.iter().filter(|location| touches(location)) {
             change = change.purge_path(strength, location);
@@ -317,9 +318,8 @@ impl WriteEffects<'_> {
         }
     }
 
-    fn related_paths(&self, extent: Extent) -> Vec<Paths> {
+    fn related_paths(&self, lineage: Lineage, extent: Extent) -> Vec<Paths> {
         let path = self.write.path();
-        let lineage = Lineage::of(path);
         let levels = if self.on_write >= OnWrite::Ancestors { usize::MAX } else { 1 };
         let mut paths: Vec<_> =
             lineage.clone().and_ancestors().take(levels).skip(1).map(Paths::At).collect();

@@ -45,6 +45,11 @@ impl Key {
         Self(digest.wide())
     }
 
+    /// As it is displayed.
+    pub(crate) fn hex(self, room: &mut [u8; 32]) -> &str {
+        uuid::Uuid::from_u128(self.0).simple().encode_lower(room)
+    }
+
     /// The key when `[auth]` refuses the credentials, so a revoked token misses its old entries.
     pub fn of_guest(self) -> Self {
         Self(Digest::new(b'G').field(self.0.to_le_bytes()).wide())
@@ -59,7 +64,7 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
+        f.write_str(self.hex(&mut [0; 32]))
     }
 }
 

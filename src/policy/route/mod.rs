@@ -248,10 +248,11 @@ impl Route {
     /// The tags that an entry has from its path and route. `values` come from `entry_values`.
     pub fn entry_tags(&self, path: &str, values: &Values, not_found: bool) -> Vec<Tag> {
         let lineage = Lineage::of(path);
-        let mut tags: Vec<_> = match self.learn {
-            true => lineage.entry_tags(false).map(Tag::when_learned).collect(),
-            false => lineage.entry_tags(not_found).chain([Tag::ANY_WRITE]).collect(),
-        };
+        let mut tags = Vec::with_capacity(16);
+        match self.learn {
+            true => tags.extend(lineage.entry_tags(false).map(Tag::when_learned)),
+            false => tags.extend(lineage.entry_tags(not_found).chain([Tag::ANY_WRITE])),
+        }
         tags.extend(scope::entry_scopes(&self.pattern.shape(), &lineage));
         let names = self.carried().flat_map(|template| values.tags(template));
         tags.extend(names.flat_map(|name| name.carried()));

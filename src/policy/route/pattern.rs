@@ -121,12 +121,16 @@ impl Pattern {
 
     /// The pattern without its names, as sidecars tell it to each other: `/shops/*/files/**`.
     pub fn shape(&self) -> String {
-        let pieces = self.segments.iter().map(|segment| match segment {
-            Segment::Literal(literal) => literal,
-            Segment::Param { .. } => "*",
-            Segment::Tail(_) => "**",
-        });
-        format!("/{}", pieces.collect::<Vec<_>>().join("/"))
+        let mut shape = String::with_capacity(64);
+        for segment in &self.segments {
+            shape.push('/');
+            shape.push_str(match segment {
+                Segment::Literal(literal) => literal,
+                Segment::Param { .. } => "*",
+                Segment::Tail(_) => "**",
+            });
+        }
+        if shape.is_empty() { "/".into() } else { shape }
     }
 }
 
