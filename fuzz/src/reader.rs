@@ -21,7 +21,8 @@ pub fn reader(input: &[u8]) -> Option<()> {
     let bytes: Vec<u8> = input.iter().flat_map(expand).collect();
     // The reader encodes such a target, which hyper refuses.
     let may_be_mended = |line: &[u8]| {
-        line.iter().filter(|byte| **byte == b' ').count() > 1
+        let mut words = line.split(|byte| *byte == b' ');
+        words.next().is_some_and(|method| !method.ends_with(b":")) && words.count() > 1
             && line.iter().any(|byte| !byte.is_ascii() || b"\"<>`".contains(byte))
     };
     (!bytes.split(|byte| *byte == b'\n').any(may_be_mended)

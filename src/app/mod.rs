@@ -201,8 +201,8 @@ impl App {
 
     /// For this repository's tests and fuzzers: serves one connection of the public port in memory.
     #[doc(hidden)]
-    pub async fn converse(&self, stream: DuplexStream, has_head_reader: bool) {
-        self.public.converse(stream, Public(self.state.clone()), has_head_reader).await;
+    pub async fn converse(&self, stream: DuplexStream, has_head_reader: bool) -> u64 {
+        self.public.converse(stream, Public(self.state.clone()), has_head_reader).await
     }
 
     /// Keeps the cache and the connections. On an error nothing has changed.

@@ -22,7 +22,7 @@ pub(crate) mod read_size;
 pub(crate) mod report;
 pub(crate) mod response;
 pub(crate) mod watched;
-mod wire;
+pub(crate) mod wire;
 
 pub(crate) use self::{
     answer::Answer,
@@ -30,7 +30,7 @@ pub(crate) use self::{
     collect::Collected,
     method::FieldScan,
     problem::Problem,
-    wire::WireResponse,
+    wire::{WireHead, WireResponse},
 };
 pub use self::{
     body::Body,

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 use super::budget::{Account, Reservation};
 
 /// hyper starts with 8 KiB, and doubles its buffer whenever a read fills it. These never do.
-const SHORT_READ: usize = (8 << 10) - 1;
+pub(crate) const SHORT_READ: usize = (8 << 10) - 1;
 const LONG_READ: usize = (64 << 10) - 1;
 
 pub(crate) struct ReadSize {

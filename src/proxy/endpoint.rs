@@ -27,7 +27,7 @@ pub struct Endpoint {
     pub meters: RouteMeters,
     pub(crate) lane: Lane,
     pub(super) filter: Option<Arc<Filter>>,
-    /// Fills in a row that found nothing in Redis.
+    /// Fills that have had to fetch since one last saw a value in Redis.
     pub(super) l2_misses: AtomicU8,
     advised: LogOnce,
 }

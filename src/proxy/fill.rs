@@ -245,18 +245,16 @@ impl Fill {
         }
         let Some(l2) = store.l2().cloned() else { return Continue(None) };
         let seen = match &self.stale {
-            Some(stale) => format::id(stale.packed.bytes()),
+            Some(stale) => Some(format::id(stale.packed.bytes())),
             // The claim returns the entry too. It costs Redis more than a GET, and saves a round trip.
-            None if self.endpoint.l2_misses.load(Relaxed) >= L2_MISSES_TO_EXPECT_MORE => {
-                ValueId::new()
-            }
+            None if self.endpoint.l2_misses.load(Relaxed) >= L2_MISSES_TO_EXPECT_MORE => None,
             None => match l2.get(slot).await {
-                Ok(value) => self.look_at(value.unwrap_or_default())?,
+                Ok(value) => Some(self.look_at(value.unwrap_or_default())?),
                 Err(_) => return Continue(None),
             },
         };
         let turn = Box::pin(self.claim(&l2, seen)).await;
-        if turn.is_continue() {
+        if matches!(turn, Continue(Some(_))) && self.stale.is_none() {
             let _ = self.endpoint.l2_misses.fetch_update(Relaxed, Relaxed, |it| it.checked_add(1));
         }
         turn
@@ -266,18 +264,18 @@ impl Fill {
     async fn claim(
         &mut self,
         l2: &L2,
-        mut seen: ValueId,
+        mut seen: Option<ValueId>,
     ) -> ControlFlow<FillResult, Option<FillLease>> {
         let (started, mut useless) = (Instant::now(), 0);
         let longest = if self.waits_briefly { BRIEF_WAIT } else { self.endpoint.lane.timeout() };
         let (mut patience, mut last_holder) = (self.endpoint.lane.patience_for_peer(), None);
         loop {
-            match l2.claim(self.lookup.slot, &seen, patience).await {
+            match l2.claim(self.lookup.slot, seen.as_deref().unwrap_or_default(), patience).await {
                 Claim::Leased(lease) => return Continue(Some(lease)),
                 Claim::Open => return Continue(None),
                 Claim::Value(value) => {
-                    seen = self.look_at(value)?;
-                    useless += 1;
+                    // Without an earlier look, this value is no peer's new one.
+                    useless += usize::from(seen.replace(self.look_at(value)?).is_some());
                     if useless > MAX_USELESS_VALUES {
                         return Continue(None);
                     }

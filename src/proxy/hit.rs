@@ -49,9 +49,9 @@ impl Hit {
         self.served.respond(&mut routed.request.head, self.coding)
     }
 
-    pub(super) fn encode(self, routed: &mut Routed) -> Answer<WireResponse> {
+    pub(super) fn encode(self, routed: &Routed) -> Answer<WireResponse> {
         self.begin(routed);
-        self.served.encode(&mut routed.request.head, self.coding)
+        self.served.encode(self.coding)
     }
 
     /// Starts the refresh, if one is due, and reports the hit.

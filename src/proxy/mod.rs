@@ -175,14 +175,14 @@ impl Proxy {
         }
     }
 
-    /// Answers a request whose plan is a hit. For any other plan nothing has happened.
+    /// Answers a GET without conditions, if its plan is a hit. Any other plan is dropped.
     #[inline]
     pub(crate) fn hit(
         self: &Arc<Self>,
         matched: &Matched<'_>,
         request: &mut Inbound,
     ) -> Option<Answer<WireResponse>> {
-        let routed = &mut Routed { proxy: self, matched, request, known: Known::default() };
+        let routed = &Routed { proxy: self, matched, request, known: Known::default() };
         match plan::plan(routed) {
             Plan::Hit(hit) if !matched.route().shadow => Some(hit.encode(routed)),
             _ => None,

@@ -14,8 +14,8 @@ use http::{
 
 use crate::{
     message::{
-        Answer, Body, Coding, Outcome, Reason, Selection, WireResponse, budget::SMALL_BODY,
-        conditions,
+        Answer, Body, Coding, Outcome, Reason, Selection, WireHead, WireResponse,
+        budget::SMALL_BODY, conditions,
     },
     store::Entry,
     system::Millis,
@@ -59,28 +59,21 @@ impl Served {
         })
     }
 
-    /// As `respond`, for a hit. The whole entry goes from its stored bytes, with no header map between.
-    pub(crate) fn encode(
-        self,
-        request: &mut Parts,
-        coding: Option<Coding>,
-    ) -> Answer<WireResponse> {
+    /// As `respond` to a GET without conditions, but from the stored bytes, with no header map between.
+    pub(crate) fn encode(self, coding: Option<Coding>) -> Answer<WireResponse> {
         self.answer(coding, |Self { entry, now, .. }, copy| {
-            let is_head = request.method == Method::HEAD;
-            if is_head || conditions::is_conditional(&request.headers) {
-                return WireResponse::of(respond(entry, request, copy, now), is_head);
-            }
             let (coding, body) = copy.unzip();
-            let mut wire = WireResponse::new(entry.status, body.or_else(|| Some(entry.body())));
+            let body = body.unwrap_or_else(|| entry.body());
+            let mut head = WireHead::new(entry.status, body.len() as u64);
             for (name, value) in entry.packed.header_lines() {
                 match coding.filter(|_| name == b"etag").and_then(|it| it.mark_entity_tag(value)) {
-                    Some(marked) => wire.add(name, marked),
-                    None => wire.add(name, value),
+                    Some(marked) => head.add(name, marked),
+                    None => head.add(name, value),
                 }
             }
-            wire.add(AGE, itoa::Buffer::new().format(entry.lifetime.age(now) / 1000));
-            coding.inspect(|coding| wire.add(CONTENT_ENCODING, coding.name()));
-            wire
+            head.add("age", itoa::Buffer::new().format(entry.lifetime.age(now) / 1000));
+            coding.inspect(|coding| head.add("content-encoding", coding.name()));
+            (head, body)
         })
     }
 

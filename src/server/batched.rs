@@ -115,3 +115,32 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Batched<S> {
         Pin::new(&mut batch.stream).poll_shutdown(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use futures_util::FutureExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn bytes_wait_for_the_send_and_arrive_in_order_through_a_narrow_socket() {
+        let (near, mut far) = duplex(1000);
+        let (mut writer, bytes) =
+            (Batched::new(near), Vec::from_iter((0..3 * BATCH).map(|n| (n % 251) as u8)));
+        let (sender, mut got) = (writer.clone(), vec![0; bytes.len()]);
+        writer.write_all(&bytes[..10]).await.unwrap();
+        writer.flush().await.unwrap();
+        assert!(far.read_u8().now_or_never().is_none());
+
+        let rest = bytes[10..].to_vec();
+        tokio::spawn(async move {
+            writer.write_all(&rest).await?;
+            poll_fn(|cx| sender.poll_send(cx)).await
+        });
+        far.read_exact(&mut got).await.unwrap();
+        assert_eq!(got, bytes);
+    }
+}

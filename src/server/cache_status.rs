@@ -14,7 +14,7 @@ pub(crate) fn explain(answer: &mut Answer) {
 }
 
 pub(crate) fn explain_on_wire(answer: &mut Answer<WireResponse>) {
-    with_member(answer, |answer, member| answer.response.add(CACHE_STATUS, member));
+    with_member(answer, |answer, member| answer.response.0.add("cache-status", member));
 }
 
 #[inline]

@@ -20,10 +20,8 @@ use tokio::{
 use tokio_rustls::server::TlsStream;
 
 use super::{closing::LAST_CALL, connections::ConnPermit};
-use crate::message::read_size::ReadSize;
+use crate::message::{read_size::ReadSize, wire::MAX_JOINED};
 
-/// Up to this size, one copy and a plain send cost less than a vectored write.
-const MAX_JOINED: usize = 8 << 10;
 /// Enough for nearly every head.
 const PEEK: usize = 4 << 10;
 /// How long a closing connection waits for more of a body that nobody will read.
@@ -145,7 +143,7 @@ impl<S: Stream> ClientIo<S> {
     /// Reads until the unread bytes are `enough`. None if the connection ends first.
     pub(crate) fn peek(
         &mut self,
-        enough: impl Fn(&[u8]) -> bool,
+        mut enough: impl FnMut(&[u8]) -> bool,
     ) -> impl Future<Output = Option<()>> {
         poll_fn(move |cx| {
             while !enough(self.unread()) {
@@ -167,18 +165,39 @@ impl<S: Stream> ClientIo<S> {
         Poll::Ready(Ok(read.filled().len()))
     }
 
-    /// Sends a response that hyper has no part in, and closes the connection if it is the last.
+    /// Ready if the client has closed. Bytes past the `own` that belong to the current request are
+    /// kept for the next one, and end the watching: only the request's progress then wakes the task.
+    fn poll_left(&mut self, own: usize, cx: &mut Context<'_>) -> Poll<()> {
+        let has_left =
+            self.unread().len() <= own && !matches!(ready!(self.poll_read_ahead(cx)), Ok(1..));
+        if has_left { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Gives up the work if the client leaves first.
+    pub(crate) fn unless_left<F: Future>(
+        &mut self,
+        own: usize,
+        mut work: Pin<&mut F>,
+    ) -> impl Future<Output = io::Result<F::Output>> {
+        poll_fn(move |cx| match work.as_mut().poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => {
+                self.poll_left(own, cx).map(|()| Err(io::ErrorKind::ConnectionReset.into()))
+            }
+        })
+    }
+
+    /// Sends bytes of a response that hyper has no part in. After the last, it closes.
     pub(crate) async fn send(
         &mut self,
-        (head, body): (Vec<u8>, Bytes),
+        mut head: Vec<u8>,
+        body: Bytes,
         is_last: bool,
     ) -> io::Result<()> {
         self.permit.state.may_be_sending.store(!self.unread().is_empty(), Relaxed);
-        let may_drop = is_last && body.is_empty() && self.unread().is_empty();
-        let sent = if may_drop { self.stream.send_with_close(&head) } else { 0 };
-        if sent == head.len() {
-            return Ok(());
-        } else if body.is_empty() {
+        if body.len() <= MAX_JOINED && !head.is_empty() {
+            head.extend_from_slice(&body);
+            let sent = if is_last { self.stream.send_with_close(&head) } else { 0 };
             self.write_all(&head[sent..]).await?;
         } else {
             self.write_all_buf(&mut Buf::chain(&head[..], body)).await?;
@@ -205,9 +224,8 @@ impl<S: Stream> AsyncRead for ClientIo<S> {
             _ => usize::MAX,
         };
         if most == 0 {
-            // hyper reads on only to hear whether the client has left. Bytes are kept for later.
-            let has_left = this.unread().is_empty() && ready!(this.poll_read_ahead(cx))? == 0;
-            return if has_left { Poll::Ready(Ok(())) } else { Poll::Pending };
+            // hyper reads on only to hear whether the client has left.
+            return this.poll_left(0, cx).map(Ok);
         }
         let read =
             match (this.unread().len().min(most).min(buffer.remaining()), &mut this.read_size) {

@@ -2,7 +2,11 @@
 
 use std::{pin::Pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
-use tokio::{sync::oneshot, time::timeout};
+use futures_util::FutureExt;
+use tokio::{
+    sync::oneshot::{self, error::TryRecvError},
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::connections::ConnState;
 
@@ -11,23 +15,34 @@ pub(crate) const LAST_CALL: Duration = Duration::from_millis(100);
 /// After that, it is dropped once it has been silent for this long.
 const LAST_WORD: Duration = Duration::from_secs(1);
 
-/// Dropping the channel's sender asks. None once that has been heard.
-pub(crate) struct Closing(Option<oneshot::Receiver<()>>);
+pub(crate) enum Closing {
+    /// The connection is asked to close by the drop of this channel's sender.
+    NotHeard(oneshot::Receiver<()>),
+    HeardAt(Instant),
+}
 
 impl Closing {
-    pub(crate) fn new(receiver: oneshot::Receiver<()>) -> Self {
-        Self(Some(receiver))
-    }
-
     pub(crate) fn was_heard(&self) -> bool {
-        self.0.is_none()
+        matches!(self, Self::HeardAt(_))
     }
 
-    pub(crate) async fn asked(&mut self) {
-        if let Some(receiver) = &mut self.0 {
-            let _ = receiver.await;
+    pub(crate) fn is_asked(&mut self) -> bool {
+        if let Self::NotHeard(receiver) = self
+            && receiver.try_recv() != Err(TryRecvError::Empty)
+        {
+            *self = Self::HeardAt(Instant::now());
         }
-        self.0 = None;
+        self.was_heard()
+    }
+
+    /// Returns when it was first heard.
+    pub(crate) async fn asked(&mut self) -> Instant {
+        let heard = match self {
+            Self::NotHeard(receiver) => receiver.map(|_| Instant::now()).await,
+            Self::HeardAt(heard) => *heard,
+        };
+        *self = Self::HeardAt(heard);
+        heard
     }
 
     /// Waits for a silent connection. If it is asked to close, it gets a last call.
@@ -35,12 +50,12 @@ impl Closing {
         &mut self,
         mut input: Pin<&mut F>,
     ) -> Option<F::Output> {
-        tokio::select! {
+        let heard = tokio::select! {
             biased;
             output = &mut input => return Some(output),
-            () = self.asked() => {}
-        }
-        Box::pin(timeout(LAST_CALL, input)).await.ok()
+            heard = self.asked() => heard,
+        };
+        Box::pin(timeout_at(heard + LAST_CALL, input)).await.ok()
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::task::AtomicWaker;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -32,8 +33,12 @@ pub(crate) struct ConnState {
     pub is_writing: AtomicBool,
     /// Set by each write.
     pub has_written: AtomicBool,
-    /// How many requests hyper has begun since it last got the connection.
+    /// How many requests hyper has begun.
     pub begun: AtomicU64,
+    /// The same, when it last borrowed the socket.
+    begun_before_loan: AtomicU64,
+    /// Wakes the connection's task when another task ends or drops a request's body.
+    pub body_ended: AtomicWaker,
     /// The number of the last HTTP/1 request, while its body hasn't been read to the end. Otherwise 0.
     pub unread_body: AtomicU64,
     /// That body's reader has been dropped, so hyper skips the rest if it has come.
@@ -75,13 +80,21 @@ impl ConnState {
     }
 
     pub(crate) fn begin_loan(&self) {
-        self.begun.store(0, Relaxed);
+        self.begun_before_loan.store(self.begun.load(Relaxed), Relaxed);
         self.has_whole_request.store(false, Relaxed);
+    }
+
+    fn has_begun(&self) -> bool {
+        self.begun.load(Relaxed) > self.begun_before_loan.load(Relaxed)
+    }
+
+    pub(crate) fn has_answered(&self) -> bool {
+        self.has_begun() && !self.is_busy()
     }
 
     /// Whether hyper has read a request, to the end of its body.
     pub(crate) fn has_read_request(&self) -> bool {
-        self.begun.load(Relaxed) > 0 && self.unread_body.load(Relaxed) == 0
+        self.has_begun() && self.unread_body.load(Relaxed) == 0
     }
 
     /// The number of hyper's last request, if it is done with all of it and has written all of its answer.
@@ -90,7 +103,7 @@ impl ConnState {
         let has_skipped_body =
             self.has_whole_request.load(Relaxed) && self.is_body_dropped.load(Relaxed);
         let is_over = self.is_closing.load(Relaxed) || self.is_upgraded.load(Relaxed);
-        let is_done = self.has_read_request() || (begun > 0 && has_skipped_body);
+        let is_done = self.has_read_request() || (self.has_begun() && has_skipped_body);
         (is_done && !self.is_busy() && !is_over).then_some(begun)
     }
 
@@ -162,6 +175,8 @@ impl Connections {
             is_writing: false.into(),
             has_written: false.into(),
             begun: 0.into(),
+            begun_before_loan: 0.into(),
+            body_ended: AtomicWaker::new(),
             unread_body: 0.into(),
             pieces: 0.into(),
             last_piece: 0.into(),
@@ -174,7 +189,10 @@ impl Connections {
         });
         let (id, (close, closing)) = (self.next.fetch_add(1, Relaxed), oneshot::channel());
         self.open.lock().insert(id, (state.clone(), close));
-        (ConnPermit { state, id, open: self.open.clone(), _permit: permit }, Closing::new(closing))
+        (
+            ConnPermit { state, id, open: self.open.clone(), _permit: permit },
+            Closing::NotHeard(closing),
+        )
     }
 
     pub(crate) fn close_idle(&self, least: Duration, most: usize) {

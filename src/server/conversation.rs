@@ -1,6 +1,7 @@
 //! One client's connection, whichever protocol it speaks.
 
 use std::{
+    cell::Cell,
     convert::Infallible,
     pin::pin,
     sync::Arc,
@@ -98,27 +99,34 @@ impl<'a, P: Port> Conversation<'a, P> {
 
     /// Leaves all of an HTTP/1 connection to hyper, as the measure for the head reader's tests.
     pub(crate) async fn hold_without_reader(self, io: Box<ClientIo<impl Stream>>) {
-        let connection = self.protocols.http1.serve_connection(TokioIo::new(io), self.service());
+        let connection =
+            self.protocols.http1.serve_connection(TokioIo::new(io), self.service(None));
         http1::report_end(&self, connection.with_upgrades().await);
     }
 
+    /// `ready` is the response to the first request, if that has been made already.
     pub(super) fn service(
         &self,
+        ready: Option<Box<Response<Body>>>,
     ) -> impl Service<
         Request<Incoming>,
         Response = Response<Reply<P>>,
         Error = Infallible,
         Future: Send + 'static,
     > + use<P> {
-        let (shared, peer) = (self.shared.clone(), self.peer);
+        let (shared, peer, ready) = (self.shared.clone(), self.peer, Cell::new(ready));
         service_fn(move |request: Request<Incoming>| {
             let (head, body) = request.into_parts();
             let caller = Caller { peer, arrived: Instant::now() };
             let mut request = Inbound { head, body: Body::Incoming(body), caller };
             let exchange = Exchange::begin(shared.clone(), &mut request);
+            let ready = ready.take();
             async move {
                 let (port, state) = exchange.parts();
-                let response = port.respond(&mut request, state).await;
+                let response = match ready {
+                    Some(response) => *response,
+                    None => port.respond(&mut request, state).await,
+                };
                 Ok(exchange.reply(response))
             }
         })

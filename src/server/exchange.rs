@@ -81,6 +81,7 @@ impl Drop for RequestBody {
             self.state.take().filter(|it| it.unread_body.load(Relaxed) == self.number)
         {
             state.is_body_dropped.store(true, Relaxed);
+            state.body_ended.wake();
         }
     }
 }
@@ -97,6 +98,7 @@ impl hyper::body::Body for RequestBody {
         {
             // The next request may have begun already.
             let _ = state.unread_body.compare_exchange(self.number, 0, Relaxed, Relaxed);
+            state.body_ended.wake();
         }
         Poll::Ready(frame)
     }

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, Version, request::Parts};
 use httparse::{Header, Status};
 use memchr::memmem;
@@ -11,6 +12,8 @@ use super::intake::MAX_HEAD;
 
 /// As in hyper.
 const MAX_HEADERS: usize = 100;
+/// What a request gains on its way to the origin.
+const ADDED_HEADERS: usize = 4;
 
 /// Where a head's headers are parsed to.
 pub(crate) struct Room<'b>([MaybeUninit<Header<'b>>; MAX_HEADERS]);
@@ -32,15 +35,18 @@ pub(crate) enum Parsed<'h, 'b> {
 }
 
 pub(crate) struct Head<'h, 'b> {
+    bytes: &'b [u8],
     method: &'b str,
     target: &'b str,
     headers: &'h [Header<'b>],
     pub is_http11: bool,
-    pub length: usize,
     /// None if it is chunked, or its length is in any doubt.
     pub body_length: Option<u64>,
-    /// Whether the connection ends with the response. None unless the head says so plainly.
-    pub is_last: Option<bool>,
+    /// Whether the connection ends with the response.
+    pub is_last: bool,
+    /// It has a path as its target, and asks nothing else of the connection than to stay or close.
+    pub is_plain: bool,
+    has_conditions: bool,
 }
 
 impl<'h, 'b> Head<'h, 'b> {
@@ -63,59 +69,84 @@ impl<'h, 'b> Head<'h, 'b> {
             return Parsed::Mended(mended);
         }
         let is_http11 = request.version == Some(1);
-        let (mut lengths, mut body_length) = (0, Some(0));
-        let (mut connections, mut is_last) = (0, Some(!is_http11));
-        for Header { name, value } in &*request.headers {
-            if name.eq_ignore_ascii_case("content-length") {
-                lengths += 1;
-                body_length = str::from_utf8(value).ok().and_then(digits);
-            } else if name.eq_ignore_ascii_case("transfer-encoding") {
-                lengths += 2;
-            } else if name.eq_ignore_ascii_case("connection") {
-                connections += 1;
-                let is_close = value.eq_ignore_ascii_case(b"close");
-                is_last =
-                    (is_close || value.eq_ignore_ascii_case(b"keep-alive")).then_some(is_close);
-            }
-        }
-        Parsed::Whole(Self {
+        let mut head = Self {
+            bytes: &bytes[..length],
             method,
             target,
             headers: request.headers,
             is_http11,
-            length,
-            body_length: body_length.filter(|_| lengths <= 1),
-            is_last: is_last.filter(|_| connections <= 1),
-        })
+            body_length: Some(0),
+            is_last: !is_http11,
+            is_plain: length < MAX_HEAD && target.starts_with('/') && method != "CONNECT",
+            has_conditions: false,
+        };
+        head.read_framing();
+        Parsed::Whole(head)
     }
 
-    /// The path and query of a GET or HEAD about which nothing is unusual.
     #[inline]
-    pub(crate) fn plain_read(&self) -> Option<(&'b str, Option<&'b str>)> {
-        let is_plain = matches!(self.method, "GET" | "HEAD")
-            && self.body_length == Some(0)
-            && self.is_last.is_some()
-            && self.length < MAX_HEAD
-            && self.target.starts_with('/')
-            && !self.target.contains('#');
-        is_plain.then(|| match self.target.split_once('?') {
-            Some((path, query)) => (path, Some(query)),
-            None => (self.target, None),
-        })
+    fn read_framing(&mut self) {
+        let (mut lengths, mut connections) = (0, 0);
+        for Header { name, value } in self.headers {
+            let is = |known: &str| name.eq_ignore_ascii_case(known);
+            if is("content-length") {
+                lengths += 1;
+                self.body_length = str::from_utf8(value).ok().and_then(digits);
+            } else if is("transfer-encoding") {
+                lengths += 2;
+            } else if is("connection") {
+                connections += 1;
+                self.is_last = value.eq_ignore_ascii_case(b"close");
+                self.is_plain &=
+                    connections == 1 && (self.is_last || value.eq_ignore_ascii_case(b"keep-alive"));
+            } else if is("upgrade") || is("expect") || is("te") {
+                self.is_plain = false;
+            } else if is("range") || matches!(name.as_bytes(), [b'i' | b'I', b'f' | b'F', b'-', ..])
+            {
+                self.has_conditions = true;
+            }
+        }
+        self.body_length.take_if(|_| lengths > 1);
     }
 
-    /// Makes `parts`, which holds some earlier request, into this one. None if hyper would refuse it.
+    pub(crate) fn length(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The path and query, if this is a GET of a whole response.
+    #[inline]
+    pub(crate) fn whole_get(&self) -> Option<(&'b str, Option<&'b str>)> {
+        let is_whole = self.method == "GET" && self.body_length == Some(0) && !self.has_conditions;
+        match memchr::memchr2(b'?', b'#', self.target.as_bytes()) {
+            _ if !is_whole => None,
+            None => Some((self.target, None)),
+            Some(_) if self.target.contains('#') => None,
+            Some(mark) => Some((&self.target[..mark], Some(&self.target[mark + 1..]))),
+        }
+    }
+
+    /// Makes `parts`, which may hold an earlier request, into this one. None if hyper would refuse it.
     #[inline]
     pub(crate) fn write_to(&self, parts: &mut Parts) -> Option<()> {
         parts.method = Method::from_bytes(self.method.as_bytes()).ok()?;
-        parts.uri = Uri::try_from(self.target).ok()?;
         parts.version = if self.is_http11 { Version::HTTP_11 } else { Version::HTTP_10 };
-        if self.update(&mut parts.headers).is_none() {
-            parts.headers.clear();
-            for Header { name, value } in self.headers {
-                let name = HeaderName::from_bytes(name.as_bytes()).ok()?;
-                parts.headers.append(name, HeaderValue::from_bytes(value).ok()?);
-            }
+        if self.update(&mut parts.headers).is_some() {
+            parts.uri = Uri::try_from(self.target).ok()?;
+            return Some(());
+        }
+        // One copy, which all values share.
+        let copy = Bytes::copy_from_slice(self.bytes);
+        let share = |part: &[u8]| {
+            let start =
+                part.first().and_then(|first| self.bytes.element_offset(first)).unwrap_or(0);
+            copy.slice(start..start + part.len())
+        };
+        parts.uri = Uri::from_maybe_shared(share(self.target.as_bytes())).ok()?;
+        parts.headers.clear();
+        parts.headers.reserve(self.headers.len() + ADDED_HEADERS);
+        for Header { name, value } in self.headers {
+            let name = HeaderName::from_bytes(name.as_bytes()).ok()?;
+            parts.headers.append(name, HeaderValue::from_maybe_shared(share(value)).ok()?);
         }
         Some(())
     }

@@ -1,19 +1,26 @@
-//! An HTTP/1 connection: each head is read here, and a plain hit is answered here.
+//! An HTTP/1 connection. Each head is read here, and each request takes one of three ways:
 //!
-//! hyper borrows the socket for any other request, and gives it back when that has been answered.
-//! So an idle connection holds no buffers. The socket comes back only once hyper has taken the
-//! request's whole body, so no byte of a body can be read as a head.
+//! 1. A plain hit is sent from its stored bytes, with no future.
+//! 2. Any other plain request that has come whole gets the port's response, which is sent from here
+//!    if its length is known.
+//! 3. hyper borrows the socket for the rest: uploads, chunks in either direction, upgrades, and
+//!    anything in doubt. The socket comes back only once hyper has taken the request's whole body,
+//!    so no byte of a body can be read as a head.
 
 use std::{
     future::poll_fn,
+    io,
     ops::ControlFlow::{Break, Continue},
     pin::{Pin, pin},
     sync::atomic::Ordering::Relaxed,
     task::{Context, Poll},
+    time::Instant,
 };
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use http::{Method, Request, Response};
+use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 
 use super::{
@@ -23,97 +30,181 @@ use super::{
     head::{self, Head, Parsed, Room},
     listener::Port,
 };
-use crate::message::budget::SMALL_BODY;
+use crate::message::{Body, Caller, Inbound, WireHead, budget::SMALL_BODY, read_size::SHORT_READ};
 
 /// What the bytes at the start of a request call for.
 enum Step {
     Read,
     Mend(Vec<u8>),
-    Send { response: (Vec<u8>, Bytes), head_length: usize, is_last: bool },
-    Lend { share: Share, is_upload: bool },
+    Hit { head: Vec<u8>, body: Bytes, framing: Framing },
+    Answer(Box<Inbound>, Framing),
+    Lend(Loan),
+}
+
+#[derive(Clone, Copy)]
+struct Framing {
+    /// Of the request's head and body.
+    length: usize,
+    is_http11: bool,
+    is_last: bool,
+}
+
+struct Loan {
+    share: Share,
+    is_upload: bool,
+    /// The response, if hyper only has to send it.
+    ready: Option<Box<Response<Body>>>,
 }
 
 pub(super) async fn speak<P: Port>(
     mut this: Conversation<'_, P>,
     mut io: Box<ClientIo<impl Stream>>,
 ) {
+    // How many bytes are known to hold no whole head.
     let mut seen = 0;
     loop {
-        let has_news =
-            |bytes: &[u8]| bytes.len() > seen && (seen == 0 || head::may_be_whole(bytes, seen));
+        let has_news = |bytes: &[u8]| {
+            let seen = std::mem::replace(&mut seen, bytes.len());
+            bytes.len() > seen && (seen == 0 || head::may_be_whole(bytes, seen))
+        };
         if this.closing.unless_asked(pin!(io.peek(has_news))).await.flatten().is_none() {
             return io.close().await;
         }
-        seen = 0;
-        match next_step(&this, io.unread()) {
-            Step::Read => seen = io.unread().len(),
-            Step::Mend(bytes) => io.replace_unread(bytes),
-            Step::Send { response, head_length, is_last } => {
-                io.consume(head_length);
-                if io.send(response, is_last).await.is_err() || is_last {
+        let loan = match next_step(&this, io.unread()) {
+            Step::Read => continue,
+            Step::Mend(bytes) => {
+                io.replace_unread(bytes);
+                None
+            }
+            Step::Hit { head, body, framing: Framing { length, is_last, .. } } => {
+                io.consume(length);
+                if io.send(head, body, is_last).await.is_err() || is_last {
                     return;
                 }
+                None
             }
-            Step::Lend { share, is_upload } => {
-                let Some(back) = Box::pin(lend(&mut this, io, share, is_upload)).await else {
+            Step::Answer(request, framing) => {
+                let Ok(loan) = Box::pin(answer(&mut this, &mut io, request, framing)).await else {
                     return;
                 };
-                io = back;
+                loan
             }
+            Step::Lend(loan) => Some(loan),
+        };
+        if let Some(loan) = loan {
+            let Some(back) = Box::pin(lend(&mut this, io, loan)).await else { return };
+            io = back;
         }
+        seen = 0;
     }
 }
 
 fn next_step<P: Port>(this: &Conversation<'_, P>, bytes: &[u8]) -> Step {
+    let lend = |share, is_upload| Step::Lend(Loan { share, is_upload, ready: None });
     let mut room = Room::new();
     let head = match Head::parse(bytes, &mut room) {
         Parsed::Whole(head) => head,
         Parsed::Partial => return Step::Read,
         Parsed::Mended(bytes) => return Step::Mend(bytes),
-        Parsed::Garbled => return Step::Lend { share: Share::Unknown, is_upload: false },
+        Parsed::Garbled => return lend(Share::Unknown, false),
     };
-    let (port, state) = &*this.shared;
-    // A hit may start a refresh, which needs the spelling of names that only hyper keeps.
-    let may_answer = !this.closing.was_heard() && !this.protocols.preserves_header_case;
-    if may_answer && let Some(mut response) = port.answer_hit(&head, this.peer, state) {
-        let is_last = head.is_last == Some(true);
-        match (head.is_http11, is_last) {
-            (true, true) => response.add("connection", "close"),
-            (false, false) => response.add("connection", "keep-alive"),
-            _ => {}
-        }
-        if !head.is_http11 {
-            response.downgrade_to_http10();
-        }
-        return Step::Send { response: response.finish(), head_length: head.length, is_last };
+    let Some(length) = head.body_length.and_then(|body| body.checked_add(head.length() as u64))
+    else {
+        return lend(Share::Unknown, true);
+    };
+    let for_hyper =
+        || lend(Share::Bytes(length), length - head.length() as u64 > SMALL_BODY as u64);
+    // Only hyper keeps the spelling of header names.
+    let is_plain = head.is_plain && !this.protocols.preserves_header_case;
+    // If hyper is to send the response, it must be able to skip the body in one read.
+    let has_come = head.body_length == Some(0) || length <= bytes.len().min(SHORT_READ) as u64;
+    if !is_plain || !has_come {
+        return for_hyper();
     }
-    let length = head.body_length.and_then(|body| body.checked_add(head.length as u64));
-    let is_upload = head.body_length.is_none_or(|length| length > SMALL_BODY as u64);
-    Step::Lend { share: length.map_or(Share::Unknown, Share::Bytes), is_upload }
+
+    let (port, state) = &*this.shared;
+    let (is_http11, is_last) = (head.is_http11, head.is_last || this.closing.was_heard());
+    let framing = Framing { length: length as usize, is_http11, is_last };
+    if let Some((head, body)) = port.answer_hit(&head, this.peer, state) {
+        return Step::Hit { head: head.finish(is_http11, is_last), body, framing };
+    }
+    let caller = Caller { peer: this.peer, arrived: Instant::now() };
+    let mut request = Box::new(Inbound::new(Request::new(()).into_parts().0, caller));
+    request.body = Body::Held(Bytes::copy_from_slice(&bytes[head.length()..framing.length]));
+    match head.write_to(&mut request.head) {
+        Some(()) => Step::Answer(request, framing),
+        None => for_hyper(),
+    }
+}
+
+/// Gets the port's response, and sends it unless hyper must. An error ends the connection.
+async fn answer<P: Port>(
+    this: &mut Conversation<'_, P>,
+    io: &mut ClientIo<impl Stream>,
+    mut request: Box<Inbound>,
+    Framing { length, is_http11, is_last }: Framing,
+) -> io::Result<Option<Loan>> {
+    let (port, state) = &*this.shared;
+    state.used(request.caller.arrived);
+    state.requests.fetch_add(1, Relaxed);
+    scopeguard::defer! { state.requests.fetch_sub(1, Relaxed); }
+
+    let is_head = request.head.method == Method::HEAD;
+    let response = io.unless_left(length, pin!(port.respond(&mut request, state))).await?;
+    let is_last = this.closing.is_asked() || is_last;
+    let Some((head, mut left)) = WireHead::of(&response, is_head) else {
+        let (share, ready) = (Share::Bytes(length as u64), Some(Box::new(response)));
+        return Ok(Some(Loan { share, is_upload: false, ready }));
+    };
+    io.consume(length);
+    let (mut head, mut body) = (head.finish(is_http11, is_last), response.into_body());
+    loop {
+        let frame = match (left, head.is_empty()) {
+            (0, _) => None,
+            // The head goes at once, with the first piece if that is there.
+            (_, false) => body.frame().now_or_never(),
+            (_, true) => Some(io.unless_left(0, pin!(body.frame())).await?),
+        };
+        let piece = match frame.map(|it| it?.ok()?.into_data().ok()) {
+            Some(Some(piece)) if piece.len() as u64 <= left => piece,
+            Some(_) => {
+                // The client sees that the body is short of its length.
+                io.send(head, Bytes::new(), true).await?;
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            None => Bytes::new(),
+        };
+        left -= piece.len() as u64;
+        io.send(std::mem::take(&mut head), piece, is_last && left == 0).await?;
+        if left == 0 {
+            return if is_last { Err(io::ErrorKind::NotConnected.into()) } else { Ok(None) };
+        }
+    }
 }
 
 /// Has hyper answer the next request. None if the connection ends with that.
 async fn lend<P: Port, S: Stream>(
     this: &mut Conversation<'_, P>,
     mut io: Box<ClientIo<S>>,
-    share: Share,
-    is_upload: bool,
+    Loan { share, is_upload, ready }: Loan,
 ) -> Option<Box<ClientIo<S>>> {
     let (protocols, state) = (this.protocols, this.shared.1.clone());
-    let _place = match is_upload {
+    let mut place = match is_upload {
         true => this.closing.unless_asked(Box::pin(protocols.uploads.take()).as_mut()).await,
         false => None,
     };
     io.lend(share);
     let is_last = this.closing.was_heard();
     let mut connection = (protocols.http1.clone().keep_alive(!is_last))
-        .serve_connection(TokioIo::new(io), this.service())
+        .serve_connection(TokioIo::new(io), this.service(ready))
         .with_upgrades();
 
     let until_at_rest = |cx: &mut Context<'_>| loop {
         if let Poll::Ready(ended) = connection.poll_unpin(cx) {
             return Poll::Ready(Break(ended));
         }
+        place.take_if(|_| state.has_answered());
+        state.body_ended.register(cx.waker());
         let Some(last) = state.at_rest() else { return Poll::Pending };
         // hyper may have yielded just before closing. One more poll lets it show that.
         if let Poll::Ready(ended) = connection.poll_unpin(cx) {
@@ -126,7 +217,7 @@ async fn lend<P: Port, S: Stream>(
     let flow = tokio::select! {
         biased;
         flow = poll_fn(until_at_rest) => Some(flow),
-        () = this.closing.asked() => None,
+        _ = this.closing.asked() => None,
     };
     if let Some(Break(ended)) = flow {
         report_end(this, ended);

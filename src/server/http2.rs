@@ -34,12 +34,12 @@ pub(super) async fn speak<P: Port>(
         .max_header_list_size(MAX_HEAD as u32)
         .max_send_buf_size(2 * SMALL_BODY)
         .keep_alive_interval(this.protocols.idle_timeout)
-        .serve_connection(TokioIo::new(io.clone()), this.service());
+        .serve_connection(TokioIo::new(io.clone()), this.service(None));
     let mut sending = pin!(Sending { connection: Box::pin(connection), io: &io });
     tokio::select! {
         biased;
         () = &mut sending => {}
-        () = this.closing.asked() => {
+        _ = this.closing.asked() => {
             wind_down(sending, |mut it| it.connection.as_mut().graceful_shutdown(), &state).await
         }
     }

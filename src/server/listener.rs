@@ -1,6 +1,12 @@
 //! Accepts connections, and sweeps the idle ones.
 
-use std::{iter, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{
+    iter,
+    net::SocketAddr,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::Context;
 use http::Response;
@@ -34,7 +40,7 @@ pub(crate) trait Port: Clone + Send + Sync + 'static {
     /// hyper has refused a request's head, with an empty answer of its own.
     fn count_unreadable(&self) {}
 
-    /// The response, if the request is a hit. Otherwise nothing has happened, and hyper takes it.
+    /// The response, if the request is a plain hit. Any other goes on to `respond`.
     fn answer_hit(&self, _head: &Head, _peer: Peer, _state: &ConnState) -> Option<WireResponse> {
         None
     }
@@ -152,7 +158,7 @@ impl Listener {
         ));
         let stream = tokio::select! {
             done = handshake => done,
-            () = closing.asked() => return,
+            _ = closing.asked() => return,
         };
         if let Ok(Ok(stream)) = stream {
             let (conversation, io) =
@@ -161,16 +167,23 @@ impl Listener {
         }
     }
 
-    /// Serves a connection in memory, whose bytes a test can split at any place.
-    pub(crate) async fn converse(&self, stream: DuplexStream, port: impl Port, has_reader: bool) {
+    /// Serves a connection in memory, whose bytes a test can split at any place. Returns how many
+    /// of its requests hyper had.
+    pub(crate) async fn converse(
+        &self,
+        stream: DuplexStream,
+        port: impl Port,
+        has_reader: bool,
+    ) -> u64 {
         let (permit, closing) = self.connections.admit().await;
-        let peer = Peer { ip: self.address.ip(), tls: false };
+        let (peer, state) = (Peer { ip: self.address.ip(), tls: false }, permit.state.clone());
         let (conversation, io) =
             Conversation::new(&self.protocols, stream, peer, permit, closing, port);
         match has_reader {
             true => conversation.hold(io).await,
             false => conversation.hold_without_reader(io).await,
         }
+        state.begun.load(Relaxed)
     }
 }
 

@@ -43,7 +43,7 @@ impl Port for Public {
     }
 
     fn answer_hit(&self, head: &Head, peer: Peer, state: &ConnState) -> Option<WireResponse> {
-        let (path, query) = head.plain_read()?;
+        let (path, query) = head.whole_get()?;
         if self.0.draining.load(Relaxed) || tracing::span_enabled!(Level::DEBUG) {
             return None;
         }
@@ -67,7 +67,8 @@ impl Port for Public {
         state.used(caller.arrived);
         cache_status::explain_on_wire(&mut answer);
         let logged = proxy.config.log.access.then_some((&request.head.method, &request.head.uri));
-        RequestRecord::begin(matched.endpoint, caller, logged).end(&answer, answer.response.status);
+        RequestRecord::begin(matched.endpoint, caller, logged)
+            .end(&answer, answer.response.0.status);
         Some(answer.response)
     }
 

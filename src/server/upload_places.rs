@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use crate::message::budget::{Account, Reservation};
 
-/// Limit: Large or chunked HTTP/1 uploads at once, besides those on connections that kept their
-/// buffers. A further upload waits unread.
+/// Limit: Large or chunked HTTP/1 uploads at once. A further upload waits unread.
 const PLACES: usize = 768;
 /// Limit: Time that such an upload waits. It goes on.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);

@@ -22,7 +22,7 @@ fn request(rng: &mut Rng) -> String {
         pick(rng, choices)
     };
     let method = or_odd(
-        &["GET", "GET", "GET", "GET", "HEAD", "PUT"],
+        &["GET", "GET", "GET", "GET", "GET", "HEAD", "PUT", "PUT"],
         &["POST", "get", "OPTIONS", "G\0T", "\r\nGET"],
     );
     let target = or_odd(
@@ -36,6 +36,10 @@ fn request(rng: &mut Rng) -> String {
             "/fixed/empty",
             "/fixed/gone",
             "/other",
+            "/other/large",
+            "/other/empty",
+            "/other/unchanged",
+            "/other/chunked",
         ],
         &[
             "/items/1#part",
@@ -116,7 +120,8 @@ fn any_bytes_split_anywhere_are_answered_and_counted_as_by_hyper_alone() {
         assert!(!sent_back.contains("answer to /fixed/inner"), "{seed}: {sent_back}");
         hits += sent_back.matches("; hit").count();
     }
-    assert!(hits > 400, "{hits}");
+    let [lent, all] = twins.hyper_had.each_ref().map(|count| count.get());
+    assert!(hits > 200 && lent < all / 2, "{hits} hits, and hyper had {lent} of {all}");
 }
 
 #[tokio::test]
@@ -176,8 +181,20 @@ async fn a_body_that_comes_after_its_answer_is_never_read_as_a_request() {
     client.read_until("the end").await;
 
     let body = format!("{inner}{}end", "x".repeat(70_000 - inner.len() - 3));
-    client.send(&body).await;
+    client.send(format!("{body}{}", GET.replace("/1 ", "/junk "))).await;
     assert_eq!(origin.read_until("xend").await, body);
-    // Only now is the connection between two requests.
-    assert_eq!(client.send(GET.replace("/1 ", "/junk ")).await.read_status().await, 400);
+    assert_eq!(client.read_status().await, 400);
+}
+
+#[tokio::test]
+async fn blank_lines_keep_no_connection_open_past_its_idle_time_out() {
+    let fleet = Fleet::without_redis(&merge(&[SHOPS, "server.idle_timeout = '300ms'"])).await;
+    let mut wire = fleet[0].wire().await;
+    wire.send("\r\n\r\n").await;
+    fleet[0].metric_is("seawall_connections", 1.0).await;
+    eventually("the close", async || {
+        wire.send("\r\n\r\n").await;
+        fleet[0].metric("seawall_connections").await == 0.0
+    })
+    .await;
 }

@@ -2,12 +2,14 @@
 //! The fuzzer `reader` includes this file too.
 
 use std::{
+    cell::Cell,
     convert::Infallible,
     sync::{Arc, Mutex},
 };
 
 use futures_util::FutureExt;
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use regex::bytes::Regex;
@@ -31,6 +33,8 @@ pub struct Twins {
     twins: [Twin; 2],
     /// What goes by the clock.
     times: Regex,
+    /// For each twin, the requests that hyper has had.
+    pub hyper_had: [Cell<u64>; 2],
 }
 
 struct Twin {
@@ -52,14 +56,16 @@ impl Twins {
         let mut runtime = runtime::Builder::new_current_thread();
         let runtime = runtime.max_blocking_threads(1).enable_all().build().unwrap();
         let twins = [(); 2].map(|()| runtime.block_on(Twin::start()));
-        Self { runtime, twins, times: Regex::new(r"(?m)^(date|age): .*|ttl=-?\d+").unwrap() }
+        let times = Regex::new(r"(?m)^(date|age): .*|ttl=-?\d+").unwrap();
+        Self { runtime, twins, times, hyper_had: Default::default() }
     }
 
     /// Sends the pieces on a new connection to each, and panics unless the outcomes are equal.
     pub fn compare(&self, pieces: &[&[u8]]) -> Outcome {
         let [read, unread] = [0, 1].map(|index| {
             let twin = &self.twins[index];
-            let sent_back = self.runtime.block_on(twin.converse(pieces, index == 0));
+            let (sent_back, had) = self.runtime.block_on(twin.converse(pieces, index == 0));
+            self.hyper_had[index].update(|sum| sum + had);
             let metrics = twin.app.state().catalogue.render().unwrap();
             let counted =
                 ["seawall_requests_total", "seawall_reasons_total", "seawall_misses_total"];
@@ -96,7 +102,7 @@ impl Twin {
         Self { app: App::start(config.unwrap(), Clock::default()).await.unwrap(), calls }
     }
 
-    async fn converse(&self, pieces: &[&[u8]], has_reader: bool) -> Vec<u8> {
+    async fn converse(&self, pieces: &[&[u8]], has_reader: bool) -> (Vec<u8>, u64) {
         let (mut client, server) = duplex(16 << 20);
         let mut sent_back = Vec::new();
         let send = async {
@@ -113,9 +119,9 @@ impl Twin {
             let _ = client.shutdown().await;
             let _ = client.read_to_end(&mut sent_back).await;
         };
-        tokio::join!(self.app.converse(server, has_reader), send);
+        let (hyper_had, ()) = tokio::join!(self.app.converse(server, has_reader), send);
         settle().await;
-        sent_back
+        (sent_back, hyper_had)
     }
 }
 
@@ -140,12 +146,20 @@ async fn answer(
     }
     let text = format!("answer to {} {:?};", head.uri, head.headers.get("authorization"));
     let (status, text) = match head.uri.path() {
-        "/fixed/empty" => (204, String::new()),
+        "/fixed/empty" | "/other/empty" => (204, String::new()),
         "/fixed/gone" => (404, text),
+        "/other/unchanged" => (304, String::new()),
         "/fixed/long" => (200, text.repeat(40)),
-        "/fixed/large" => (200, text.repeat(400)),
+        "/fixed/large" | "/other/large" => (200, text.repeat(400)),
         _ => (200, text),
     };
     let response = Response::builder().status(status).header("content-type", "application/json");
-    Ok(response.header("etag", "\"1\"").header("x-own", "1").body(Body::held(text)).unwrap())
+    let is_chunked = head.uri.path() == "/other/chunked";
+    let response =
+        if is_chunked { response.header("transfer-encoding", "chunked") } else { response };
+    let body = match is_chunked {
+        true => Body::stream(Body::held(text).map_frame(|frame| frame)),
+        false => Body::held(text),
+    };
+    Ok(response.header("etag", "\"1\"").header("x-own", "1").body(body).unwrap())
 }
