@@ -6,17 +6,15 @@ use super::MARK;
 use crate::support::{files, read, repository};
 
 const MAX_WORDS: usize = 18_000;
-/// The share of docs/performance.md, which `benches/run` redraws.
-const PERFORMANCE_WORDS: usize = 1500;
 
 /// Words are counted as `wc -w` does, so code and the bars of tables count too.
 #[test]
 fn the_users_pages_stay_short() {
     let mut pages = files("docs", ".md");
-    pages.retain(|page| !page.starts_with("docs/internals/") && page != "docs/performance.md");
+    pages.retain(|page| !page.starts_with("docs/internals/"));
     pages.push("README.md".into());
     let written = |page: &String| read(page).split(MARK).next().unwrap().split_whitespace().count();
-    let words = pages.iter().map(written).sum::<usize>() + PERFORMANCE_WORDS;
+    let words = pages.iter().map(written).sum::<usize>();
     assert!(words < MAX_WORDS, "{words} words, without the generated references");
 }
 
