@@ -1,5 +1,7 @@
 //! Wires a sidecar together, reloads it, and drains it.
 
+pub(crate) mod traces;
+
 use std::{
     future::pending,
     net::SocketAddr,

@@ -5,10 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    app::App,
+    app::{App, traces::Traces},
     config::{Config, Overrides},
     system::Clock,
-    telemetry::log,
 };
 
 const MOST_THREADS: usize = 4;
@@ -32,7 +31,7 @@ impl Run {
     pub(crate) fn serve(self) -> anyhow::Result<()> {
         let text = self.text();
         let config = self.load()?;
-        log::start(config.log.level, config.log.format);
+        let _traces = Traces::start_with_log(config.log.level, config.log.format);
         let _ = rlimit::increase_nofile_limit(u64::MAX);
 
         let cores =

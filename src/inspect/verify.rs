@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use tracing::Instrument;
+
 use super::audit::{Audit, Comparison};
 use crate::{
     fleet::Validity,
@@ -22,7 +24,9 @@ pub(crate) fn start(read: &Read, audit: Arc<Audit>, entry: &Arc<Entry>) -> bool 
         let mut fill = Fill::new(read, None, Priority::Background, None);
         // The answer is only compared, so it needs no report.
         fill.learner = None;
-        tokio::spawn(check(fill, audit, entry.clone()));
+        let span = tracing::debug_span!(parent: None, "verify", key = %read.lookup.slot);
+        span.follows_from(tracing::Span::current());
+        tokio::spawn(check(fill, audit, entry.clone()).instrument(span));
     }
     can_start
 }

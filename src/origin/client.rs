@@ -30,6 +30,8 @@ use super::{
     spare::Spare,
     upload::{self, Progress},
 };
+#[cfg(feature = "otlp")]
+use crate::telemetry::spans;
 use crate::{
     config::{self, origin::Address},
     message::{
@@ -150,7 +152,15 @@ impl Origin {
         priority: Priority,
         mut request: Request<Body>,
     ) -> Answer {
-        let count = |error: &OriginError| lane.metrics.count(error.result());
+        #[cfg(feature = "otlp")]
+        if priority == Priority::Background {
+            spans::replace_parent(request.headers_mut());
+        }
+        let count = |error: &OriginError| {
+            lane.metrics.count(error.result());
+            #[cfg(feature = "otlp")]
+            spans::end_call(Err(error.result()));
+        };
         upload::hold_if_small(&mut request, &self.account).await.inspect_err(count)?;
         hop::prepare_request(&mut request);
         self.set_host(&mut request);
@@ -188,6 +198,8 @@ impl Origin {
             Ok(_) => CallResult::Ok,
             Err(error) => error.result(),
         };
+        #[cfg(feature = "otlp")]
+        spans::end_call(answer.as_ref().map(Response::status).map_err(OriginError::result));
         match &answer {
             Ok(response) => tracing::debug!(status = response.status().as_u16(), "answered"),
             Err(error) => self.log(error),

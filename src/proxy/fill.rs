@@ -178,7 +178,16 @@ impl Fill {
 
     /// Runs in its own task, so that the waiters don't depend on the leader's client.
     pub(super) fn lead(mut self, flight: Flight) {
-        let span = tracing::debug_span!("fill", key = %self.lookup.slot);
+        let key = self.lookup.slot;
+        let span = match self.priority {
+            Priority::User => tracing::debug_span!("fill", %key),
+            // No client waits for it, so it is linked to the request and is not a part of it.
+            Priority::Background => {
+                let span = tracing::debug_span!(parent: None, "refresh", %key);
+                span.follows_from(tracing::Span::current());
+                span
+            }
+        };
         let fill = async move {
             let lease = match self.await_turn().await {
                 Continue(lease) => lease,

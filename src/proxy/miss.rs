@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Instant};
 use bytes::Bytes;
 use http::{Response, StatusCode, header::CONTENT_LENGTH, request::Parts};
 use tokio::time::timeout_at;
+use tracing::Instrument;
 
 use super::{
     Admitted, Fill, FillResult, Known, Lookup, Proxy, Read, Routed,
@@ -222,7 +223,8 @@ impl Miss {
             None if stand_in.for_overload().is_none() => Ok(fetch.await),
             // In a task, the fetch goes on to confirm the entry after that has stood in.
             None => {
-                let joined = stand_in.unless_overdue(Instant::now(), tokio::spawn(fetch)).await;
+                let task = tokio::spawn(fetch.in_current_span());
+                let joined = stand_in.unless_overdue(Instant::now(), task).await;
                 joined.map(|result| result.unwrap_or(FillResult::Abandoned))
             }
         };

@@ -83,13 +83,17 @@ impl Port for Public {
             state.pinned.get_or_init(Default::default).attach(&mut head.extensions);
         }
 
+        let url = || masking::masked(uri.path_and_query().map_or("", |target| target.as_str()));
+        let span = tracing::debug_span!("request", id = fastrand::u32(..), %method, url = url());
+        #[cfg(feature = "otlp")]
+        crate::telemetry::spans::continue_trace(&span, &head.headers);
+
         let normal = path::normal(uri.path());
         let mut matched = proxy.route(&normal, uri.query());
         let logged = proxy.config.log.access.then_some((&method, &uri));
         let mut record = RequestRecord::begin(matched.endpoint, request.caller, logged);
+        record.span = (!span.is_disabled()).then_some(&span);
 
-        let url = || masking::masked(uri.path_and_query().map_or("", |target| target.as_str()));
-        let span = tracing::debug_span!("request", id = fastrand::u32(..), %method, url = url());
         let answered = match intake::admit(head) {
             Ok(()) => {
                 if matched.reads_graphql(uri.path()) {

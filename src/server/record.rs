@@ -1,4 +1,4 @@
-//! Counts and logs each request on the public port.
+//! Counts, logs and traces each request on the public port.
 
 use http::{Method, StatusCode, Uri};
 
@@ -11,6 +11,8 @@ use crate::{
 /// Takes effect when it is dropped, so also if the client hangs up.
 pub(crate) struct RequestRecord<'a> {
     pub endpoint: &'a Endpoint,
+    /// Present if the request has a span.
+    pub span: Option<&'a tracing::Span>,
     caller: Caller,
     /// Present if there is an access log.
     logged: Option<(&'a Method, &'a Uri)>,
@@ -27,7 +29,7 @@ impl<'a> RequestRecord<'a> {
         logged: Option<(&'a Method, &'a Uri)>,
     ) -> Self {
         let (outcome, reason) = (Outcome::Error, Some(Reason::ClientGone));
-        Self { endpoint, caller, logged, outcome, reason, cause: None, status: None }
+        Self { endpoint, span: None, caller, logged, outcome, reason, cause: None, status: None }
     }
 
     pub(crate) fn end<R>(mut self, answer: &Answer<R>, status: StatusCode) {
@@ -42,6 +44,12 @@ impl Drop for RequestRecord<'_> {
         self.endpoint.meters.record(self.outcome, self.reason, took);
         if let Some(cause) = self.cause {
             self.endpoint.meters.record_miss(cause);
+        }
+        #[cfg(feature = "otlp")]
+        if let Some(span) = self.span {
+            let (route, why) =
+                (&self.endpoint.route.label, (self.outcome, self.reason, self.cause));
+            crate::telemetry::spans::end_request(span, route, self.status, why);
         }
         let Some((method, uri)) = self.logged else { return };
         tracing::info!(

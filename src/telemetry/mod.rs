@@ -1,4 +1,4 @@
-//! The metric catalogue and the logs.
+//! The metric catalogue, the logs, and the attributes of spans.
 
 pub(crate) mod audit;
 mod catalogue;
@@ -15,6 +15,8 @@ pub(crate) mod process;
 mod purgers;
 pub(crate) mod redis;
 pub(crate) mod requests;
+#[cfg(feature = "otlp")]
+pub(crate) mod spans;
 
 pub(crate) use self::{
     audit::AuditMetrics,

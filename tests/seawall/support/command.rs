@@ -11,7 +11,7 @@ pub fn binary() -> Command {
     let built = || OsString::from(env!("CARGO_BIN_EXE_seawall"));
     let mut command = Command::new(std::env::var_os("SEAWALL_BIN").unwrap_or_else(built));
     for (name, _) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with("SEAWALL_") {
+        if ["SEAWALL_", "OTEL_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }

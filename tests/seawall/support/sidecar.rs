@@ -45,12 +45,17 @@ impl Sidecar {
 
     /// Runs `toml`, laid over `base`, in a process of the binary.
     pub async fn spawned(base: &str, toml: &str) -> Self {
+        Self::spawned_with(base, toml, &[]).await
+    }
+
+    /// The same, with these environment variables.
+    pub async fn spawned_with(base: &str, toml: &str, variables: &[(&str, &str)]) -> Self {
         let base = merge(&[DEFAULTS, base]);
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("seawall.toml");
         std::fs::write(&file, merge(&[&base, toml])).unwrap();
         let mut command = binary();
-        command.args(["run", "--config"]).arg(file);
+        command.args(["run", "--config"]).arg(file).envs(variables.iter().copied());
         Self::listening(Process::spawn(&mut command), base, Some(folder)).await
     }
 

@@ -1,5 +1,6 @@
-//! Metrics, logs, alerts and the dashboard.
+//! Metrics, logs, traces, alerts and the dashboard.
 
 mod logs;
 mod metrics;
 mod monitoring;
+mod traces;
