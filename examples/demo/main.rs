@@ -1,4 +1,4 @@
-//! A small slow API behind the real Seawall: `cargo run --release --example demo`.
+//! A small slow API behind the real Seawall: `cargo demo`.
 
 mod api;
 mod tour;
