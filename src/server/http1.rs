@@ -175,6 +175,10 @@ async fn answer<P: Port>(
             None => Bytes::new(),
         };
         left -= piece.len() as u64;
+        if left == 0 {
+            // This ends the call to the origin, however slowly the client takes the last piece.
+            body = Body::empty();
+        }
         io.send(std::mem::take(&mut head), piece, is_last && left == 0).await?;
         if left == 0 {
             return if is_last { Err(io::ErrorKind::NotConnected.into()) } else { Ok(None) };

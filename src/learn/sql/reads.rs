@@ -138,14 +138,15 @@ impl Reads {
 
     /// Lower for a look-up that should find fewer values, and for a source that no other look-up
     /// could narrow first. None if there can be none.
-    fn rank(&self, source: Cell) -> Option<(bool, bool, usize)> {
+    fn rank(&self, source: Cell) -> Option<(bool, bool, bool, usize)> {
         let bound = &self.occurrences[source.occurrence];
         let table = self.catalog.relation(bound.unkeyed.table)?;
         let is_indexed = bound.keys.iter().any(|key| leads_index(key, table));
         let is_unique = are_unique(&bound.keys, table);
         let is_spelt = bound.keys.iter().all(|key| key.spellings.is_some());
+        let are_broad = bound.keys.iter().all(|key| is_broad(key, table));
         (is_indexed && is_spelt)
-            .then(|| (!bound.links.is_empty(), !is_unique, combinations(&bound.keys)))
+            .then(|| (are_broad, !bound.links.is_empty(), !is_unique, combinations(&bound.keys)))
     }
 
     fn lookup(&self, source: Cell) -> Option<LookUp> {
@@ -185,6 +186,11 @@ fn leads_index(key: &Key, table: &Relation) -> bool {
     table.indexes.iter().any(|index| index.columns.first() == Some(&key.column))
 }
 
+/// Whether many rows are likely to have each value.
+fn is_broad(key: &Key, table: &Relation) -> bool {
+    !leads_index(key, table) || table.columns[key.column].key == Some(KeyType::Boolean)
+}
+
 fn are_unique(keys: &[Key], table: &Relation) -> bool {
     let is_key = |column: &usize| keys.iter().any(|key| key.column == *column);
     table.indexes.iter().any(|index| index.is_unique && index.columns.iter().all(is_key))
@@ -193,11 +199,9 @@ fn are_unique(keys: &[Key], table: &Relation) -> bool {
 /// Whether a look-up of this column's values is likely to leave fewer rows than the keys do.
 fn would_narrow(column: usize, keys: &[Key], table: &Relation) -> bool {
     let has_room = keys.len() < MAX_KEY_COLUMNS && keys.iter().all(|key| key.column != column);
-    let is_broad = |key: &Key| {
-        !leads_index(key, table) || table.columns[key.column].key == Some(KeyType::Boolean)
-    };
     let is_unique = table.indexes.iter().any(|index| index.is_unique && index.columns == [column]);
-    has_room && (keys.iter().all(is_broad) || (is_unique && !are_unique(keys, table)))
+    has_room
+        && (keys.iter().all(|key| is_broad(key, table)) || (is_unique && !are_unique(keys, table)))
 }
 
 /// Keeps each column once, and as many as fit a pattern.

@@ -352,6 +352,7 @@ fn a_look_up_adds_to_broad_keys_unless_they_have_been_its_source() {
     check(&[Postgres], "
         select 1 from links k join likes l on l.post = k.post where k.live and l.who in (1, 2) => likes(who=1|2) links(post=41, live=1) [likes.post by who]
         select 1 from links k join posts p on p.id = k.post where k.live => links(live=1) posts(id=41) [links.post by live]
+        select 1 from links k join posts p on p.id = k.post where k.live and p.author = 1 => links(post=41, live=1) posts(author=1) [posts.id by author]
         select 1 from links a join links b using (post) where a.live and not b.live => links(live=1) links(post=41, live=0) [links.post by live]
     ");
 }
