@@ -13,8 +13,6 @@ use crate::{
 const MOST_THREADS: usize = 4;
 /// For compression, filter lists and name lookups.
 const BLOCKING_THREADS: usize = 16;
-/// Tasks polled between two checks for I/O. Under load, tokio's default of 61 checks needlessly often.
-const POLLS_BETWEEN_EVENTS: u32 = 255;
 /// Reading the file follows symlinks, so this also sees a Kubernetes ConfigMap being swapped.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
@@ -44,7 +42,7 @@ impl Run {
                 runtime
             }
         };
-        runtime.max_blocking_threads(BLOCKING_THREADS).event_interval(POLLS_BETWEEN_EVENTS);
+        runtime.max_blocking_threads(BLOCKING_THREADS);
         let runtime = runtime.enable_all().build()?;
         let served = runtime.block_on(self.until_stopped(config, text));
         runtime.shutdown_background();

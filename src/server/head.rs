@@ -169,7 +169,7 @@ impl<'h, 'b> Head<'h, 'b> {
 /// Whether a head that was partial at `seen` bytes is worth parsing again. Parsing after every read
 /// would cost the square of a trickling head's length.
 pub(crate) fn may_be_whole(bytes: &[u8], seen: usize) -> bool {
-    let new = &bytes[seen.saturating_sub(2).min(bytes.len())..];
+    let new = &bytes[seen.saturating_sub(3).min(bytes.len())..];
     bytes.len() >= MAX_HEAD
         || [&b"\n\r\n"[..], b"\n\n"].iter().any(|end| memmem::find(new, end).is_some())
 }
@@ -229,6 +229,12 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_head_is_parsed_again_when_hyper_would_parse_it() {
+        assert!(may_be_whole(b"GET / HTTP/1.1\r\n\r\n", 17) && may_be_whole(b"\n\nA:", 3));
+        assert!(!may_be_whole(b"\n\nGET / HTTP/1.1\r\n", 6));
     }
 
     #[test]
