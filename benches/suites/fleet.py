@@ -19,7 +19,7 @@ WRITES_A_SECOND, FEW_WRITES = 200, 20
 STAMPEDES, STAMPEDE_CLIENTS = 5, 90
 ROUTES = seawall.ITEMS + seawall.route("/after/{ms}/{id}")
 LARGER_FLEETS = (
-    "[The simulation](internals/consistency.md#the-cost-of-a-large-fleet) has 200 sidecars."
+    "[The simulation](../docs/internals/consistency.md#the-cost-of-a-large-fleet) has 200 sidecars."
 )
 
 ADDED_P50 = "Added to a write, p50 ms"
@@ -52,7 +52,7 @@ def cost(lab: Lab) -> Result:
 
 @row("fleet-commands", "Commands of 30 sidecars")
 def commands(lab: Lab) -> Result:
-    """A check of [the simulation's counts](internals/consistency.md#the-cost-of-a-large-fleet),
+    """A check of [the simulation's counts](../docs/internals/consistency.md#the-cost-of-a-large-fleet),
     at a rate that 30 sidecars on one core keep up with. The count includes the commands inside
     scripts.
     """

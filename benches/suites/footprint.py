@@ -6,7 +6,7 @@ from statistics import median
 from harness import seawall, wrk
 from harness.client import get
 from harness.lab import Lab, require
-from harness.origins import FastOrigin
+from harness.origins import FastOrigin, ScriptedOrigin
 from harness.process import MIB
 from harness.redis import Redis
 from harness.row import Result, at_most, row
@@ -71,3 +71,19 @@ def entry(lab: Lab) -> Result:
         {"Seawall": {"Bytes an entry": each, "Of which headers and body": payload}},
         [at_most("Beyond headers and body", each - payload, 600, " bytes")],
     )
+
+
+@row("l1-size", "A full L1's memory against its size")
+def l1_size(lab: Lab) -> Result:
+    """Bodies of 1,900 bytes, whose entries the allocator rounds up by a fifth, until an L1 of 64 MiB
+    is full. There is no Redis.
+    """
+    sidecar = seawall.launch(
+        lab, ScriptedOrigin(lab), None, seawall.l1(64) + seawall.route("/bytes/{size}/{id}")
+    )
+    wrk.replay(lab, sidecar.port, Load(["/bytes/1900/0"] * 1000))
+    before = sidecar.process.resident_bytes()
+    wrk.replay(lab, sidecar.port, Load(numbered("/bytes/1900/", lab.settings.sized(30_000))))
+    added = (sidecar.process.resident_bytes() - before) / MIB
+    table = {"Seawall": {"Entries": sidecar.metric("seawall_l1_entries"), "Added MiB": added}}
+    return Result(table, [at_most("Memory added over `l1.size`", added / 64, 1.15, "×")])

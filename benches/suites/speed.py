@@ -58,7 +58,7 @@ def hits(lab: Lab) -> Result:
 @row("floor", "The least that a hit can cost")
 def floor(lab: Lab) -> Result:
     """The first row's load, on two servers that have no cache and send one fixed answer
-    ([`floor.rs`](../benches/floor.rs)). One doesn't even parse the request, and the other leaves
+    ([`floor.rs`](floor.rs)). One doesn't even parse the request, and the other leaves
     that to hyper. Such servers may outrun wrk, so compare CPU a request.
     """
     origin = FastOrigin(lab)
