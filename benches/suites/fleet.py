@@ -52,7 +52,7 @@ def cost(lab: Lab) -> Result:
 
 @row("fleet-commands", "Commands of 30 sidecars")
 def commands(lab: Lab) -> Result:
-    """A check of [the simulation's counts](../docs/internals/consistency.md#the-cost-of-a-large-fleet),
+    """A check of [the simulation](../docs/internals/consistency.md#the-cost-of-a-large-fleet),
     at a rate that 30 sidecars on one core keep up with. The count includes the commands inside
     scripts.
     """

@@ -75,8 +75,8 @@ def entry(lab: Lab) -> Result:
 
 @row("l1-size", "A full L1's memory against its size")
 def l1_size(lab: Lab) -> Result:
-    """Bodies of 1,900 bytes, whose entries the allocator rounds up by a fifth, until an L1 of 64 MiB
-    is full. There is no Redis.
+    """Bodies of 1,900 bytes, whose entries the allocator rounds up by a fifth, until an L1 of
+    64 MiB is full. There is no Redis.
     """
     sidecar = seawall.launch(
         lab, ScriptedOrigin(lab), None, seawall.l1(64) + seawall.route("/bytes/{size}/{id}")
