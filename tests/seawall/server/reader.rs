@@ -1,7 +1,9 @@
 //! HTTP/1 heads are read ahead of hyper, and no client can tell.
 
+use std::time::Duration;
+
 use fastrand::Rng;
-use tokio::net::TcpListener;
+use tokio::{io::AsyncWriteExt, net::TcpListener, time::sleep};
 
 use super::twins::Twins;
 use crate::support::*;
@@ -190,11 +192,10 @@ async fn a_body_that_comes_after_its_answer_is_never_read_as_a_request() {
 async fn blank_lines_keep_no_connection_open_past_its_idle_time_out() {
     let fleet = Fleet::without_redis(&merge(&[SHOPS, "server.idle_timeout = '300ms'"])).await;
     let mut wire = fleet[0].wire().await;
-    wire.send("\r\n\r\n").await;
-    fleet[0].metric_is("seawall_connections", 1.0).await;
-    eventually("the close", async || {
-        wire.send("\r\n\r\n").await;
-        fleet[0].metric("seawall_connections").await == 0.0
-    })
-    .await;
+    let trickle = async {
+        while wire.socket.write_all(b"\r\n\r\n").await.is_ok() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    within("the close", trickle).await;
 }
