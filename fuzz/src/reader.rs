@@ -22,11 +22,11 @@ pub fn reader(input: &[u8]) -> Option<()> {
     // The reader encodes such a target, which hyper refuses.
     let may_be_mended = |line: &[u8]| {
         let mut words = line.split(|byte| *byte == b' ');
-        words.next().is_some_and(|method| !method.ends_with(b":")) && words.count() > 1
+        words.next().is_some_and(|method| !method.ends_with(b":"))
+            && words.count() > 1
             && line.iter().any(|byte| !byte.is_ascii() || b"\"<>`".contains(byte))
     };
-    (!bytes.split(|byte| *byte == b'\n').any(may_be_mended)
-    ).then_some(())?;
+    (!bytes.split(|byte| *byte == b'\n').any(may_be_mended)).then_some(())?;
     let pieces: Vec<_> = bytes.split(|byte| *byte == b'|').collect();
     // Only the reader's twin knows HTTP/2, and waits for the rest of its preface.
     let first = pieces.iter().find(|piece| !piece.is_empty())?;
