@@ -48,6 +48,10 @@ class Entrant:
     def name(self) -> str:
         return self.label or self.proxy.name
 
+    @property
+    def needs_h2load(self) -> bool:
+        return self.load.transport == "http2" or self.status == 304
+
 
 @dataclass(frozen=True)
 class Standings:
@@ -117,7 +121,7 @@ def _play(lab: Lab, origin: FastOrigin, entrant: Entrant) -> Figures:
     before = _counts(origin, proxy)
     with entrant.meanwhile():
         cpu_before = proxy.process.cpu_seconds()
-        run = h2load.run if entrant.load.transport == "http2" else wrk.run
+        run = h2load.run if entrant.needs_h2load else wrk.run
         totals = run(lab, proxy.port, entrant.load, lab.settings.seconds)
         cpu = proxy.process.cpu_seconds() - cpu_before
     counts = _counts(origin, proxy) - before
@@ -129,7 +133,7 @@ def _play(lab: Lab, origin: FastOrigin, entrant: Entrant) -> Figures:
         BUSY: cpu / totals.seconds * 100,
         MEMORY: proxy.memory_bytes() / MIB,
     }
-    if entrant.load.transport == "http2":
+    if entrant.needs_h2load:
         del figures[P99]
     if isinstance(proxy, Seawall):
         figures[REDIS] = counts["redis"] / totals.requests

@@ -1,4 +1,4 @@
-"""HTTP/2 load from h2load."""
+"""Load from h2load: HTTP/2, and 304s, whose end wrk doesn't see."""
 
 import re
 
@@ -9,20 +9,22 @@ STREAMS = 16
 
 
 def run(lab: Lab, port: int, load: Load, seconds: int) -> Totals:
-    """Each connection keeps 16 streams open. h2load gives no percentiles, so p99 is 0."""
+    """An HTTP/2 connection keeps 16 streams open. h2load gives no percentiles, so p99 is 0."""
     directory = lab.directory("h2load")
     urls = (f"http://{LOOPBACK}:{port}{path}\n" for path in load.paths)
     (directory / "urls").write_text("".join(urls))
-    command = ["h2load", f"-c{load.connections}", f"-m{STREAMS}", f"-D{seconds}", "-i", "urls"]
+    command = ["h2load", f"-c{load.connections}", f"-D{seconds}", "-i", "urls"]
+    command += [f"-m{STREAMS}"] if load.transport == "http2" else ["--h1"]
+    command += [f"--header={name}: {value}" for name, value in load.headers.items()]
     process = lab.spawn(command, directory)
     require(process.wait(seconds + 30) == 0, "h2load failed")
-    found = re.findall(r"(\d+) (done|errored|timeout|2xx)", process.output())
+    found = re.findall(r"(\d+) (done|errored|timeout|4xx|5xx)", process.output())
     counts = {name: int(count) for count, name in found}
     require(counts.get("done", 0) > 0, "h2load got no answer")
     return Totals(
         requests=counts["done"],
         seconds=seconds,
-        bad_status=max(counts["done"] - counts["2xx"], 0),
+        bad_status=counts["4xx"] + counts["5xx"],
         broken=counts["errored"] + counts["timeout"],
         p99_ms=0,
         slowest_ms=0,

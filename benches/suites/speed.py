@@ -141,7 +141,7 @@ def per_user(lab: Lab) -> Result:
 
 @row("not-modified", "L1 hits that are a 304", compared=True)
 def not_modified(lab: Lab) -> Result:
-    """Each request has the entry's ETag in If-None-Match."""
+    """Each request has the entry's ETag in If-None-Match. The load is from h2load, in HTTP/1.1."""
     origin = FastOrigin(lab)
     proxies = _two_peers(lab, origin, seawall.route("/tagged/{id}"))
     load = Load(numbered("/tagged/", 1000), headers={"If-None-Match": '"v1"'})
@@ -270,13 +270,13 @@ def pass_through(lab: Lab) -> Result:
 
 @row("l2", "L2 hits, beside Varnish's memory hits", compared=True)
 def l2(lab: Lab) -> Result:
-    """Seawall has the smallest `l1.size` and 100,000 keys, so that 99% of its answers come from
+    """Seawall has the smallest `l1.size` and 150,000 keys, so that 99% of its answers come from
     Redis, whose own CPU is not counted. Varnish serves 1,000 keys from memory.
     """
     origin = FastOrigin(lab)
     sidecar = seawall.start(lab, origin, seawall.l1(SMALLEST_L1_MIB) + seawall.ITEMS)
     entrants = [
-        Entrant(sidecar, Load(numbered("/items/", 100_000)), "l2_hit"),
+        Entrant(sidecar, Load(numbered("/items/", 150_000)), "l2_hit"),
         Entrant(peers.varnish(lab, origin), THOUSAND_ITEMS),
     ]
     standings = contest(lab, origin, entrants, lab.settings.few_rounds)
