@@ -49,7 +49,14 @@ pub(crate) enum Admission {
 
 pub(crate) struct Room {
     redis: Arc<Redis>,
-    grants: Mutex<HashMap<Shard, Arc<tokio::sync::Mutex<Grant>>>>,
+    grants: Mutex<HashMap<Shard, Arc<SharedGrant>>>,
+}
+
+/// Only a fill that finds the grant spent waits for the `turn` to ask for another. That lock passes
+/// to one task a round of the scheduler, so its queue would grow without end if every fill took it.
+struct SharedGrant {
+    grant: Mutex<Grant>,
+    turn: tokio::sync::Mutex<()>,
 }
 
 struct Grant {
@@ -82,21 +89,32 @@ impl Room {
     /// `bytes` is what the entry would take, and `cached` what all entries take, on all shards.
     pub(crate) async fn admit(&self, key: &str, bytes: u64, cached: u64) -> Admission {
         let Some(shard) = Shard::of(&self.redis, key) else { return Admission::Fit };
-        let spent = || Arc::new(Grant::new(0, Instant::now(), None).into());
-        let grant = self.grants.lock().entry(shard).or_insert_with(spent).clone();
-        let mut grant = grant.lock().await;
-        if Instant::now() < grant.ends
-            && let Some(admission) = grant.spend(bytes)
-        {
+        let spent = || {
+            let grant = Grant::new(0, Instant::now(), None).into();
+            Arc::new(SharedGrant { grant, turn: ().into() })
+        };
+        let shared = self.grants.lock().entry(shard).or_insert_with(spent).clone();
+        let spend = || {
+            let mut grant = shared.grant.lock();
+            (Instant::now() < grant.ends).then(|| grant.spend(bytes)).flatten()
+        };
+        if let Some(admission) = spend() {
             return admission;
         }
-        *grant = match Box::pin(self.ask(shard, bytes, 2 * grant.spent, cached)).await {
+        let _turn = shared.turn.lock().await;
+        if let Some(admission) = spend() {
+            return admission;
+        }
+        let wanted = 2 * shared.grant.lock().spent;
+        let mut grant = match Box::pin(self.ask(shard, bytes, wanted, cached)).await {
             Ok(granted) => granted,
             // A call without a connection costs no time, so this failure isn't remembered.
             Err(Error::Disconnected) => return Admission::Fit,
             Err(_) => Grant::new(0, Instant::now() + SHORTAGE_LIFE, Some(Admission::Fit)),
         };
-        grant.spend(bytes).unwrap_or(Admission::Fit)
+        let admission = grant.spend(bytes).unwrap_or(Admission::Fit);
+        *shared.grant.lock() = grant;
+        admission
     }
 
     async fn ask(&self, shard: Shard, need: u64, ahead: u64, cached: u64) -> Result<Grant, Error> {
