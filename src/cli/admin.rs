@@ -21,10 +21,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::output::one_line;
-use crate::{
-    config::{Config, Overrides},
-    system::text,
-};
+use crate::{config::Config, system::text};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// For calls that wait for the origin, which the sidecar's own time-outs end.
@@ -62,10 +59,7 @@ pub(crate) struct Refusal {
 
 impl AdminPort {
     pub(crate) fn client(self) -> anyhow::Result<AdminClient> {
-        // Any origin will do: the file may leave it to the sidecar's command line.
-        let overrides =
-            Overrides { origin: Some("http://localhost".into()), ..Overrides::default() };
-        let admin = Config::load(self.config.as_deref(), &overrides)?.admin;
+        let admin = Config::load_admin(self.config.as_deref())?;
         let named = self
             .admin
             .map(|address| address.trim_start_matches("http://").trim_end_matches('/').to_owned());

@@ -96,6 +96,16 @@ impl Config {
         Self::parse(&Source::new(&path.display().to_string(), &text), folder, overrides)
     }
 
+    /// Only `[admin]`, so that commands still reach a sidecar whose file an edit has broken.
+    pub(crate) fn load_admin(path: Option<&Path>) -> Result<server::AdminTable, ConfigError> {
+        let text = path.map(source::read).transpose()?.unwrap_or_default();
+        let name = path.map_or("command line".into(), Path::to_string_lossy);
+        let source = Source::new(&name, &text);
+        let mut file: File = source.deserialize_only("admin")?;
+        file.apply(&Overrides::default()).map_err(|invalid| source.point_at(&invalid))?;
+        Ok(file.admin)
+    }
+
     fn parse(source: &Source, folder: &Path, overrides: &Overrides) -> Result<Self, ConfigError> {
         let file: File = source.deserialize()?;
         Self::validate(file, folder, overrides).map_err(|invalid| source.point_at(&invalid))

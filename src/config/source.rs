@@ -41,13 +41,33 @@ impl<'t> Source<'t> {
     }
 
     pub(crate) fn deserialize<T: DeserializeOwned + JsonSchema>(&self) -> Result<T, ConfigError> {
-        let describe = |error: toml::de::Error| self.error(error.span(), error.message());
-        let table = DeTable::parse(self.text).map_err(describe)?;
+        self.convert(DeTable::parse(self.text).map_err(|error| self.describe(error))?)
+    }
+
+    /// As if the text had only this top-level key, whatever is wrong with the rest of it.
+    pub(crate) fn deserialize_only<T>(&self, key: &str) -> Result<T, ConfigError>
+    where
+        T: DeserializeOwned + JsonSchema,
+    {
+        let (table, _) = DeTable::parse_recoverable(self.text);
+        let (span, entries) = (table.span(), table.into_inner().into_iter());
+        let wanted = entries.filter(|(name, _)| name.get_ref().eq_ignore_ascii_case(key));
+        self.convert(Spanned::new(span, wanted.collect()))
+    }
+
+    fn convert<T>(&self, table: Spanned<DeTable>) -> Result<T, ConfigError>
+    where
+        T: DeserializeOwned + JsonSchema,
+    {
         let mut top = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
         self.expand(&mut top)?;
         schema::conform(&mut top, &schema::of::<T>())
             .map_err(|(span, cause)| self.error(Some(span), &cause))?;
-        T::deserialize(ValueDeserializer::from(top)).map_err(describe)
+        T::deserialize(ValueDeserializer::from(top)).map_err(|error| self.describe(error))
+    }
+
+    fn describe(&self, error: toml::de::Error) -> ConfigError {
+        self.error(error.span(), error.message())
     }
 
     /// Finds the key's line, or that of the nearest table around it.

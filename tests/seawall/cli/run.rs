@@ -96,6 +96,27 @@ async fn ready_tells_whether_a_sidecar_answers() {
 }
 
 #[tokio::test]
+async fn commands_need_only_the_admin_table_of_a_file() {
+    let fleet = Fleet::without_redis(&format!("admin.token = 'secret'\n{SHOPS}")).await;
+    let admin = format!("[admin]\nlisten = '{}'\ntoken = 'secret'\n", fleet[0].admin.addr());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let purge = async |text: String| {
+        std::fs::write(&file, text).unwrap();
+        run(binary().args(["purge", "--all", "--config"]).arg(file.path())).await
+    };
+    for rest in [
+        "[defaults]\nlearn = true\n",
+        "[redis]\nurl = '${UNSET_IN_THIS_SHELL}'\n",
+        "[[routes]]\npaht = '/a'\n",
+        "[[routes]]\npath = '/a\nttl = 30s\n",
+    ] {
+        purge(format!("{admin}{rest}")).await.succeeds();
+        purge(format!("\u{feff}{rest}{admin}").replace('\n', "\r\n")).await.succeeds();
+    }
+    purge(admin.replace("token", "tokn")).await.fails().says("line 3");
+}
+
+#[tokio::test]
 async fn the_version_is_the_crates() {
     seawall(&["--version"]).await.succeeds().says(env!("CARGO_PKG_VERSION"));
 }
