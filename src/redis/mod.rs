@@ -70,11 +70,6 @@ impl Redis {
         format!("{}{suffix}", self.prefix)
     }
 
-    /// As `key`, for the keys that every miss makes.
-    pub(crate) fn key_of(&self, [kind, name, end]: [&str; 3]) -> String {
-        [&self.prefix, kind, name, end].concat()
-    }
-
     /// Control keys share one Cluster slot, so that a script can use them together.
     pub fn control_key(&self, name: &str) -> String {
         format!("{}{name}", self.control_prefix)

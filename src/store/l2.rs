@@ -178,10 +178,10 @@ impl L2 {
 
     /// The braces keep an entry and its lease in one Cluster slot.
     fn entry_key(&self, key: Key) -> String {
-        self.redis.key_of(["e:{", key.hex(&mut [0; 32]), "}"])
+        self.redis.key(format_args!("e:{{{key}}}"))
     }
 
     fn lease_key(&self, key: Key) -> String {
-        self.redis.key_of(["lease:{", key.hex(&mut [0; 32]), "}"])
+        self.redis.key(format_args!("lease:{{{key}}}"))
     }
 }

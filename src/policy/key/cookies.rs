@@ -11,7 +11,8 @@ pub const NEUTRAL: &[&str] = &[
     "_ga",
     "_ga_*",
     "_gid",
-    "_gat*",
+    "_gat",
+    "_gat_*",
     "_gac_*",
     "_gcl_*",
     "__utm*",
@@ -59,7 +60,13 @@ pub fn all(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 }
 
 pub fn is_ignored(route: &Route, name: &str) -> bool {
-    route.ignore_cookies.contains(name) || NEUTRAL.iter().any(|known| name_matches(known, name))
+    route.ignore_cookies.contains(name) || is_neutral(name)
+}
+
+/// Rails calls its session `_APP_session` and Phoenix `_APP_key`, which a pattern may match.
+fn is_neutral(name: &str) -> bool {
+    NEUTRAL.iter().any(|known| name_matches(known, name))
+        && !["_session", "_key"].iter().any(|ending| name.ends_with(ending))
 }
 
 pub fn name(pair: &[u8]) -> Cow<'_, str> {

@@ -45,11 +45,6 @@ impl Key {
         Self(digest.wide())
     }
 
-    /// As it is displayed.
-    pub(crate) fn hex(self, room: &mut [u8; 32]) -> &str {
-        uuid::Uuid::from_u128(self.0).simple().encode_lower(room)
-    }
-
     /// The key when `[auth]` refuses the credentials, so a revoked token misses its old entries.
     pub fn of_guest(self) -> Self {
         Self(Digest::new(b'G').field(self.0.to_le_bytes()).wide())
@@ -64,7 +59,7 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.hex(&mut [0; 32]))
+        f.write_str(uuid::Uuid::from_u128(self.0).simple().encode_lower(&mut [0; 32]))
     }
 }
 
@@ -141,7 +136,8 @@ impl<'a> Keyed<'a> {
                 .credentials
                 .extend(cookies::identifying(route, &head.headers).map(Credential::Cookie));
         }
-        for (name, pair) in query_pairs(route, &head.uri) {
+        let is_keyed = |(name, _): &(Cow<str>, _)| !route.ignore_query.contains(name);
+        for (name, pair) in query_pairs(&head.uri).filter(is_keyed) {
             if is_credential_parameter(route, &name) {
                 keyed.credentials.push(Credential::Query(pair));
             } else {
@@ -328,14 +324,9 @@ fn family(name: &str) -> impl Iterator<Item = u8> {
     name.bytes().take_while(|byte| *byte != b'[').map(|byte| byte.to_ascii_lowercase())
 }
 
-pub(super) fn query_pairs<'u>(
-    route: &Route,
-    uri: &'u Uri,
-) -> impl Iterator<Item = (Cow<'u, str>, &'u str)> {
+pub(super) fn query_pairs(uri: &Uri) -> impl Iterator<Item = (Cow<'_, str>, &str)> {
     let pairs = uri.query().into_iter().flat_map(|query| query.split('&'));
-    pairs
-        .filter_map(|pair| Some((form_urlencoded::parse(pair.as_bytes()).next()?.0, pair)))
-        .filter(|(name, _)| !route.ignore_query.contains(name))
+    pairs.filter_map(|pair| Some((form_urlencoded::parse(pair.as_bytes()).next()?.0, pair)))
 }
 
 /// A parameter that has a rule in `params` is never a credential, whatever its name.

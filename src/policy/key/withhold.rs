@@ -41,7 +41,8 @@ impl Withheld {
     }
 }
 
-/// Takes out of a read what its route ignores or strips.
+/// Takes out of a read what its route ignores or strips. A query or a Cookie that loses nothing
+/// stays as it was spelt.
 pub fn withhold(route: &Route, head: &mut Parts) -> Withheld {
     let strips = route.credentials == Credentials::Strip;
     let sent = cookies::all(&head.headers).map(|pair| cookies::name(pair).into_owned());
@@ -49,7 +50,7 @@ pub fn withhold(route: &Route, head: &mut Parts) -> Withheld {
         credentials: strips && Keyed::of(route, head).has_credentials(),
         cookies: sent.filter(|name| strips || cookies::is_ignored(route, name)).collect(),
     };
-    if head.headers.contains_key(COOKIE) {
+    if !withheld.cookies.is_empty() {
         let kept =
             cookies::identifying(route, &head.headers).filter(|_| !strips).collect::<Vec<_>>();
         match HeaderValue::from_bytes(&kept.join(&b"; "[..])) {
@@ -61,14 +62,14 @@ pub fn withhold(route: &Route, head: &mut Parts) -> Withheld {
         remove_where(&mut head.headers, |name| roles::role(route, name) == HeaderRole::Credential);
         head.extensions.remove::<ConnectionLogin>();
     }
-    if let Some(query) = head.uri.query() {
-        let kept = query_pairs(route, &head.uri)
-            .filter(|(name, _)| !(strips && is_credential_parameter(route, name)));
+    let is_kept = |name: &str| {
+        !(route.ignore_query.contains(name) || (strips && is_credential_parameter(route, name)))
+    };
+    if !query_pairs(&head.uri).all(|(name, _)| is_kept(&name)) {
+        let kept = query_pairs(&head.uri).filter(|(name, _)| is_kept(name));
         let kept = kept.map(|(_, pair)| pair).collect::<Vec<_>>().join("&");
         let mark = if kept.is_empty() { "" } else { "?" };
-        if kept != query
-            && let Ok(uri) = format!("{}{mark}{kept}", head.uri.path()).parse()
-        {
+        if let Ok(uri) = format!("{}{mark}{kept}", head.uri.path()).parse() {
             head.uri = uri;
         }
     }

@@ -31,6 +31,32 @@ async fn a_range_in_other_units_is_part_of_the_key() {
 }
 
 #[tokio::test]
+async fn a_fetch_spells_the_query_and_the_cookies_as_the_client_did() {
+    let fleet =
+        Fleet::without_redis(&merge(&[ONE_LINER, "defaults.credentials = 'per-user'"])).await;
+    fleet.origin.on("*", |seen| {
+        Reply::ok(format!("{} {}", seen.target, seen.header("cookie").unwrap_or_default()))
+    });
+    for (target, cookie) in [("/a?x=1&&y=2&", "p=\"a;b\""), ("/b?&", "p=1;q=2;")] {
+        let answer = fleet[0].get(target).header("cookie", cookie).await;
+        answer.outcome(Miss).body(format!("{target} {cookie}"));
+    }
+}
+
+#[tokio::test]
+async fn a_session_that_is_named_like_an_analytics_cookie_reaches_the_origin() {
+    let fleet = Fleet::without_redis(ONE_LINER).await;
+    fleet.origin.on("*", |seen| Reply::ok(seen.header("cookie").unwrap_or("nobody").to_owned()));
+    fleet[0].get("/me").await.outcome(Miss);
+    for cookie in ["_gateway_session=1", "_gate_token=1", "_hjem_session=1", "_pk_shop_key=1"] {
+        fleet[0].get("/me").header("cookie", cookie).await.outcome(Bypass).body(cookie);
+    }
+    for cookie in ["_gat=1", "_gat_gtag_UA_1_1=1", "_hjSession_1=1", "_pk_ses.1.1fff=1"] {
+        fleet[0].get("/me").header("cookie", cookie).await.outcome(L1Hit).body("nobody");
+    }
+}
+
+#[tokio::test]
 async fn a_head_that_misses_stays_a_head() {
     let fleet = Fleet::without_redis(ONE_LINER).await;
     fleet.origin.reply("/exists", 405);

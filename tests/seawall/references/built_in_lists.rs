@@ -41,7 +41,7 @@ fn the_page_has_every_list() {
         ("Headers that are always keyed", "Scheme and host", schemes_and_hosts),
         ("", "Others", with_role(HeaderRole::Keyed)),
         ("Address headers", "Besides Forwarded", with_role(HeaderRole::Address)),
-        ("Neutral cookies", "By name or pattern", list(cookies::NEUTRAL)),
+        ("Neutral cookies", "Unless the name ends in `_session` or `_key`", list(cookies::NEUTRAL)),
         ("Health checks", "On the catch-all, these paths and all below them", list(health::PATHS)),
         ("", "On the catch-all, a path whose last segment is", list(health::NAMES)),
         ("", "On every route, a User-Agent that begins with", list(health::PROBES)),
