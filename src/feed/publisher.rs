@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
 
@@ -24,6 +24,7 @@ use super::{
     unproven::Unproven,
 };
 use crate::{
+    config::Database,
     fleet::{Delivery, Receipt},
     policy::{
         Change, PurgerKind, Strength, Tag,
@@ -38,6 +39,9 @@ use crate::{
 pub(super) const TICK: Duration = Duration::from_millis(100);
 const PULSE_EVERY: Duration = Duration::from_millis(500);
 const REPLICAS_EVERY: Duration = Duration::from_secs(1);
+/// The pauses between looks at MySQL's catalog after DDL. Together they outlast the 10 s for which
+/// semi-synchronous replication holds a commit by default.
+const CATALOG_PAUSES_MS: [u64; 6] = [250, 500, 1000, 2000, 4000, 8000];
 const ADOPTIONS_PER_TICK: usize = 256;
 /// An era this old ends when a table has no room for a pattern, which drops those that are unused.
 const CROWDED_ERA: Duration = Duration::from_secs(24 * 3600);
@@ -66,6 +70,7 @@ pub(super) struct Publisher<'a> {
     /// The purges of everything up to here have been sent. `receipt` is for the last of them.
     reached: watch::Sender<Position>,
     receipt: Mutex<Option<Receipt>>,
+    schema_changed: Notify,
 }
 
 impl<'a> Publisher<'a> {
@@ -87,6 +92,7 @@ impl<'a> Publisher<'a> {
             unproven: Mutex::default(),
             reached: watch::Sender::default(),
             receipt: Mutex::default(),
+            schema_changed: Notify::new(),
         }
     }
 
@@ -117,6 +123,7 @@ impl<'a> Publisher<'a> {
             end = self.read(reader, caught_up) => end,
             end = self.answer(probe) => end,
             end = self.repeat_and_save() => end,
+            end = self.compare_catalog_later() => end,
         };
         end
     }
@@ -143,7 +150,10 @@ impl<'a> Publisher<'a> {
                     status.following(Duration::ZERO);
                 }
                 Update::Behind(age) => status.following(age),
-                Update::SchemaChanged => self.compare_catalog().await?,
+                Update::SchemaChanged => {
+                    self.schema_changed.notify_one();
+                    self.compare_catalog().await?;
+                }
                 Update::Warning(line) => status.warn(line),
             }
         }
@@ -153,6 +163,21 @@ impl<'a> Publisher<'a> {
         let Subscription { feed, client, .. } = self.subscription;
         let has_changed = feed.learns && client.catalog().await?.fingerprint() != self.era.catalog;
         if has_changed { Err(End::EraIsOver) } else { Ok(()) }
+    }
+
+    /// MySQL streams DDL before its catalog shows it, so the first look may find nothing. The
+    /// stream may also begin just after such DDL.
+    async fn compare_catalog_later(&self) -> Ending {
+        let is_mysql = matches!(self.subscription.feed.server, Database::Mysql(_));
+        let all = if is_mysql { &CATALOG_PAUSES_MS[..] } else { &[] };
+        let mut pauses = all.iter();
+        loop {
+            let pause = pauses.next().map_or(Duration::MAX, |it| Duration::from_millis(*it));
+            match timeout(pause, self.schema_changed.notified()).await {
+                Ok(()) => pauses = all.iter(),
+                Err(_) => self.compare_catalog().await?,
+            }
+        }
     }
 
     /// One fence serves all the asks that came before it.

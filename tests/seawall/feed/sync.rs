@@ -126,7 +126,6 @@ async fn on_postgres_a_stalled_feed_serves_nothing_old() {
     a_stalled_feed_serves_nothing_old(Kind::Postgres).await;
 }
 
-/// Semi-synchronous replication with no replica holds each commit after it has been streamed.
 #[tokio::test(flavor = "multi_thread")]
 async fn on_mysql_a_fill_between_the_stream_and_the_commit_is_purged() {
     let database = Database::start(Kind::Mysql, &[]).await;
@@ -134,18 +133,7 @@ async fn on_mysql_a_fill_between_the_stream_and_the_commit_is_purged() {
     let toml = toml(Kind::Mysql, &database.url());
     let fleet = Fleet::plan(&toml).origin(&application.origin).start(2).await;
     up_to_date(&fleet).await;
-    database
-        .sql(match database::is_mysql() {
-            true => {
-                "INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so';
-                SET GLOBAL rpl_semi_sync_source_timeout = 1500, rpl_semi_sync_source_enabled = ON"
-            }
-            false => {
-                "SET GLOBAL rpl_semi_sync_master_wait_point = AFTER_SYNC,
-                rpl_semi_sync_master_timeout = 1500, rpl_semi_sync_master_enabled = ON"
-            }
-        })
-        .await;
+    database.hold_next_commit().await;
 
     let gate = fleet.origin.hold("POST /later");
     let write = fleet[0].post("/later", "").spawn();

@@ -77,3 +77,22 @@ async fn a_change_to_a_type_purges_the_tables_that_hold_it() {
         blog.fleet[1].get("/note").await.body(expected);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_mysql_a_view_that_changes_after_its_statement_was_streamed_is_noticed() {
+    let blog = Blog::with(Kind::Mysql, "", Plan::processes).await;
+    let front = async || blog.fleet[1].get("/front").await;
+    eventually("it is cached", async || front().await.served() == L1Hit).await;
+    // Its first hits are verified, which would find the change too.
+    for _ in 0..4 {
+        tokio::time::sleep(millis(100)).await;
+        front().await.body("first");
+    }
+    blog.database.hold_next_commit().await;
+    blog.application.sql("ALTER VIEW front AS SELECT title FROM posts WHERE id = 2").await;
+    eventually("the view is read again", async || front().await.text() == "second").await;
+
+    eventually("it is cached again", async || front().await.served() == L1Hit).await;
+    blog.change("UPDATE posts SET title = 'new' WHERE id = 2").await;
+    front().await.body("new");
+}

@@ -106,6 +106,22 @@ impl Database {
         self.session().await.run(sql).await
     }
 
+    /// On MySQL or MariaDB, semi-synchronous replication with no replica holds a commit for 1.5 s
+    /// after it has been streamed.
+    pub async fn hold_next_commit(&self) {
+        self.sql(match is_mysql() {
+            true => {
+                "INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so';
+                SET GLOBAL rpl_semi_sync_source_timeout = 1500, rpl_semi_sync_source_enabled = ON"
+            }
+            false => {
+                "SET GLOBAL rpl_semi_sync_master_wait_point = AFTER_SYNC,
+                rpl_semi_sync_master_timeout = 1500, rpl_semi_sync_master_enabled = ON"
+            }
+        })
+        .await;
+    }
+
     pub async fn session(&self) -> Session {
         self.connector().connect().await.unwrap()
     }
