@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,6 +17,7 @@ from django.db.backends.utils import CursorWrapper
 from django.http import HttpRequest, HttpResponseBase
 
 from seawall_reporter import asgi, report
+from seawall_reporter.patch import before
 from seawall_reporter.report import Database, Report, incomplete
 
 _CACHE_READS = ("get", "get_many", "get_or_set", "has_key", "add", "incr", "decr", "touch")
@@ -68,14 +69,17 @@ def _attach(reads: Report, response: HttpResponseBase) -> HttpResponseBase:
 def _watch() -> None:
     """Patches classes, because each thread has its own connections and caches."""
     report.databases.update(_database(connections.settings[alias]) for alias in connections)
-    _before(BaseDatabaseWrapper, "set_autocommit", _note_begin)
-    _before(CursorWrapper, "_execute", _record)
+    before(BaseDatabaseWrapper, "set_autocommit", _note_begin)
+    before(CursorWrapper, "_execute", _record)
     for name in ("_executemany", "callproc"):
-        _before(CursorWrapper, name, lambda *_, **__: report.unrecorded_write())
-    _before(CursorWrapper, "__getattr__", _check_attribute)
+        before(CursorWrapper, name, lambda *_, **__: report.unrecorded_write())
+    before(CursorWrapper, "__getattr__", _check_attribute)
     for backend in {type(caches[alias]) for alias in settings.CACHES} - {DummyCache}:
         for name in (*_CACHE_READS, *(f"a{name}" for name in _CACHE_READS)):
-            _before(backend, name, lambda *_, **__: incomplete("cache"))
+            if original := getattr(backend, name, None):
+                method = before(backend, name, lambda *_, **__: incomplete("cache"))
+                if iscoroutinefunction(original):
+                    markcoroutinefunction(method)
 
 
 def _note_begin(db: BaseDatabaseWrapper, autocommit: bool, *_: object, **__: object) -> None:
@@ -105,16 +109,3 @@ def _database(options: dict[str, Any]) -> Database:
     driver = options["OPTIONS"]  # These override NAME.
     name = driver.get("dbname") or driver.get("database") or options["NAME"] or ""
     return f"{options['HOST']}:{options['PORT']}", str(name)
-
-
-def _before(owner: type, name: str, note: Callable[..., object]) -> None:
-    if original := getattr(owner, name, None):
-
-        @wraps(original)
-        def method(*args: Any, **kwargs: Any) -> Any:
-            note(*args, **kwargs)
-            return original(*args, **kwargs)
-
-        setattr(
-            owner, name, markcoroutinefunction(method) if iscoroutinefunction(original) else method
-        )

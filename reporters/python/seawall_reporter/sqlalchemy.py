@@ -1,7 +1,6 @@
 """Records the statements of every SQLAlchemy engine in the process, sync or async."""
 
-from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,6 +9,7 @@ from sqlalchemy.engine import Connection, Engine
 from sqlalchemy.orm import Session
 
 from seawall_reporter import report
+from seawall_reporter.patch import before
 
 _began_in: WeakKeyDictionary[Connection, report.Report | None] = WeakKeyDictionary()
 
@@ -21,22 +21,11 @@ def watch() -> None:
     event.listen(Engine, "do_execute_no_params", lambda c, sql, x: _record(c, sql, None, x))
     event.listen(Engine, "do_executemany", lambda *_: report.unrecorded_write())
     # Listeners for these would cost each statement more than all of the recording does.
-    _before(Connection, "begin", _note_begin)
-    _before(Session, "_connection_for_bind", _check_session)
-    _before(Session, "flush", _check_session)
+    before(Connection, "begin", _note_begin)
+    before(Session, "_connection_for_bind", _check_session)
+    before(Session, "flush", _check_session)
     # `Session.get` and lazy loads may answer from the identity map, which fires no event.
-    _before(Session, "_identity_lookup", _check_session)
-
-
-def _before(owner: type, name: str, note: Callable[[Any], None]) -> None:
-    original = getattr(owner, name)
-
-    @wraps(original)
-    def method(self: object, *args: Any, **kwargs: Any) -> Any:
-        note(self)
-        return original(self, *args, **kwargs)
-
-    setattr(owner, name, method)
+    before(Session, "_identity_lookup", _check_session)
 
 
 def _note_begin(connection: Connection) -> None:
@@ -63,7 +52,7 @@ def _record(_cursor: object, sql: str, params: object, context: Any) -> None:
     return None
 
 
-def _check_session(session: Session) -> None:
+def _check_session(session: Session, *_: object, **__: object) -> None:
     """Objects that an earlier request loaded keep their values, even if a query returns them."""
     reads = report.current.get()
     if session.info.get("seawall_used_in") is not reads:
