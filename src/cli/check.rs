@@ -180,13 +180,12 @@ impl Check {
     }
 
     fn fail_on(&self, redis: &[SetupIssue], changes: &[SetupIssue]) -> anyhow::Result<()> {
-        let parts = [
-            ("Redis isn't ready (--offline checks only the file)", redis),
-            (
-                "the database isn't ready to be followed (an administrator must run the SQL)",
-                changes,
-            ),
-        ];
+        let database = match changes.iter().any(|issue| issue.fix.is_some()) {
+            true => "the database isn't ready to be followed (the fixes need its administrator)",
+            false => "the database can't be followed",
+        };
+        let parts =
+            [("Redis isn't ready (--offline checks only the file)", redis), (database, changes)];
         let reports: Vec<_> = (parts.iter().filter(|(_, faults)| !faults.is_empty()))
             .map(|(title, faults)| {
                 format!("{title}:{}", String::from_iter(faults.iter().map(lines)))
