@@ -246,12 +246,10 @@ impl Fill {
         }
         // The last flight may have finished between the leader's look at L1 and now.
         let (store, slot) = (self.store(), self.lookup.slot);
-        if store.l1.contains(slot)
-            && store.l1.get(slot).is_some_and(|entry| {
-                self.stale.as_ref().is_none_or(|stale| !Arc::ptr_eq(stale, &entry))
-                    && store.freshness(&entry, store.clock.now()) == Freshness::Fresh
-            })
-        {
+        if store.l1.get_again(slot).is_some_and(|entry| {
+            self.stale.as_ref().is_none_or(|stale| !Arc::ptr_eq(stale, &entry))
+                && store.freshness(&entry, store.clock.now()) == Freshness::Fresh
+        }) {
             return Break(FillResult::Abandoned);
         }
         let Some(l2) = store.l2().cloned() else { return Continue(None) };

@@ -120,3 +120,23 @@ fn slot(redis: &Redis, hash: &DocumentHash) -> String {
     let number = Digest::new(b'D').field(hash.as_str()).narrow() % SLOTS;
     redis.key(format_args!("document:{number}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remembered_body_is_not_taken_for_another_or_for_one_of_another_type() {
+        let documents = Documents::new(None, Clock::default());
+        let bodies = [
+            (r#"{"query": "{ a }"}"#, false, Posted::Queries),
+            (r#"{"query": "{ a }"}"#, true, Posted::Write),
+            (r#"{"query": "mutation { a }"}"#, false, Posted::Write),
+            ("{ a }", true, Posted::Queries),
+            ("{ a }", false, Posted::Other),
+        ];
+        for (body, is_document, expected) in [bodies, bodies].concat() {
+            assert_eq!(documents.posted(body.as_bytes(), is_document), expected, "{body}");
+        }
+    }
+}

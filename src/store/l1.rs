@@ -93,6 +93,11 @@ impl L1 {
         Some(entry)
     }
 
+    /// For a request that has already missed, so an absent key isn't counted as wanted twice.
+    pub(crate) fn get_again(&self, key: Key) -> Option<Arc<Entry>> {
+        self.contains(key).then(|| self.get(key)).flatten()
+    }
+
     /// Unlike `get`, doesn't count as a use.
     pub(crate) fn contains(&self, key: Key) -> bool {
         self.entries.contains_key(&key)

@@ -65,16 +65,15 @@ pub(crate) fn take(response: &mut HeaderMap) -> HeaderMap {
 /// An answer with a nonce isn't stored: every client needs one, and each is valid only once.
 pub(crate) fn has_nonce(response: &HeaderMap) -> bool {
     response.iter().any(|(name, value)| {
-        // A content security policy has the first form; challenges and preload links the second.
-        let ends_in_mark = |end: usize| {
-            let ends_in = |mark: &[u8]| {
-                let start = (end + 1).saturating_sub(mark.len());
-                value.as_bytes()[start..=end].eq_ignore_ascii_case(mark)
-            };
-            ends_in(b"'nonce-") || ends_in(b"nonce=")
-        };
-        (!is_ordinary(name) && name.as_str().contains("nonce"))
-            || memchr::memchr2_iter(b'-', b'=', value.as_bytes()).any(ends_in_mark)
+        (!is_ordinary(name) && name.as_str().contains("nonce")) || names_a_nonce(value.as_bytes())
+    })
+}
+
+/// A content security policy has `'nonce-`. Challenges and preload links have `nonce=`.
+fn names_a_nonce(value: &[u8]) -> bool {
+    memchr::memchr2_iter(b'-', b'=', value).any(|end| {
+        let mark: &[u8] = if value[end] == b'-' { b"'nonce-" } else { b"nonce=" };
+        value[(end + 1).saturating_sub(mark.len())..=end].eq_ignore_ascii_case(mark)
     })
 }
 

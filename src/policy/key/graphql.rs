@@ -59,8 +59,10 @@ pub(crate) fn classify(head: &Parts, body: &[u8], in_body: impl FnOnce(bool) -> 
 /// `is_document`: its media type says that it is GraphQL's own text.
 pub(crate) fn read_body(body: &[u8], is_document: bool) -> Posted {
     let text = String::from_utf8_lossy(without_bom(body));
+    if is_document {
+        return document(&text, true);
+    }
     match serde_json::from_str(&text) {
-        _ if is_document => document(&text, true),
         Ok(Value::Array(batch)) => batch.iter().map(operation).max().unwrap_or(Posted::Other),
         Ok(single) => operation(&single),
         Err(_) if text.contains("mutation") => Posted::Write,
