@@ -184,7 +184,7 @@ groups:
         annotations:
           summary: "No sidecar follows the database, so entries that depend on it are unconfirmed and go to the origin."
 
-      # Look at: Bulk writes, and the follower's CPU.
+      # Look at: Bulk writes, and the CPU of the sidecar that follows the feed.
       - alert: SeawallFeedLagging
         expr: |
           max by (job) (seawall_changes_lag_seconds and on (job, instance) seawall_changes_state{state="following"} == 1) > 30

@@ -41,7 +41,7 @@ impl ChangeMetrics {
             ),
             up_to_date: catalogue.gauges(
                 "seawall_changes_up_to_date",
-                "1 while this sidecar hears that the follower keeps up. At 0, what depends on the feed is unconfirmed.",
+                "1 while this sidecar hears that the feed is up to date. At 0, what depends on the feed is unconfirmed.",
                 &[],
             ),
             wait: catalogue.latencies(
@@ -51,7 +51,7 @@ impl ChangeMetrics {
             ),
             wait_timeouts: catalogue.counters(
                 "seawall_changes_wait_timeouts_total",
-                "Waits that the follower didn't answer within a second.",
+                "Waits for the feed that took over a second.",
                 &[],
             ),
         }

@@ -18,7 +18,7 @@ impl FleetMetrics {
     pub(crate) fn new(catalogue: &Catalogue) -> Self {
         Self {
             connected: catalogue
-                .gauge("seawall_fleet_connected", "1 while this sidecar follows the log in Redis."),
+                .gauge("seawall_fleet_connected", "1 while this sidecar receives invalidations from Redis."),
             sidecars: catalogue.gauge("seawall_fleet_sidecars", "Live sidecars, as last counted."),
             log_lag: catalogue.float_gauge(
                 "seawall_fleet_log_lag_seconds",
