@@ -1,7 +1,7 @@
 //! Hides secrets in a line of the file that an error shows. The line may not be valid TOML.
 
 /// The value of a key that ends in one of these words, however misspelt, is never shown.
-const SECRET_KEYS: [&str; 5] = ["token", "password", "secret", "mysql", "postgres"];
+const SECRET_KEYS: [&str; 6] = ["token", "password", "secret", "reportkey", "mysql", "postgres"];
 
 /// The line without control characters, and cut where a secret may begin.
 pub(crate) fn shown_line(line: &str) -> String {
@@ -27,9 +27,13 @@ fn is_a_variable(text: &str) -> bool {
 }
 
 fn ends_in_secret_key(text: &str) -> bool {
-    let word = text.trim_end().rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-    let word = word.to_lowercase();
-    word == "pass" || SECRET_KEYS.iter().any(|key| strsim::damerau_levenshtein(&word, key) <= 2)
+    let text = text.trim_end().trim_end_matches(['"', '\'']).to_lowercase();
+    let mut words = text.rsplit(|c: char| !c.is_alphanumeric());
+    let [last, before] = [words.next(), words.next()].map(Option::unwrap_or_default);
+    let is_near = |word: &str, key: &str| strsim::damerau_levenshtein(word, key) <= 2;
+    last == "pass"
+        || SECRET_KEYS.iter().any(|key| is_near(last, key))
+        || is_near(&format!("{before}{last}"), "reportkey")
 }
 
 #[cfg(test)]
@@ -40,6 +44,10 @@ mod tests {
     fn a_shown_line_has_no_secret() {
         for (line, shown) in [
             ("tokne = 'hunter2'", "tokne = ***"),
+            ("report-key = 'hunter2'", "report-key = ***"),
+            ("reportKey = 'hunter2", "reportKey = ***"),
+            ("report_kye = 'hunter2'", "report_kye = ***"),
+            ("\"report_key\" = 'hunter2'", "\"report_key\" = ***"),
             ("token = '${TOKEN}'", "token = '${TOKEN}'"),
             ("token = '${A}hunter2'", "token = ***"),
             ("a = { token = 'hunter2', listen = '${ADDR}' }", "a = { token = ***"),
@@ -52,6 +60,8 @@ mod tests {
                 "a = { url = 'redis://:hunter2@localhost', password = 'b' }",
                 "a = { url = 'redis://***",
             ),
+            ("changes.report_key = 'hunter2", "changes.report_key = ***"),
+            ("key = 'key.pem'", "key = 'key.pem'"),
             ("url = 'redis://localhost'", "url = 'redis://localhost'"),
         ] {
             assert_eq!(shown_line(line), shown);

@@ -1,6 +1,6 @@
 //! Recognises credentials by their names, and tags what belongs to their holder.
 
-use std::{borrow::Cow, cell::LazyCell};
+use std::borrow::Cow;
 
 use http::{HeaderMap, header::AUTHORIZATION};
 
@@ -47,9 +47,23 @@ const KEY_KINDS: &[&str] = &[
     "account",
     "service",
 ];
-/// A `token` with one of these in its name is a paging cursor, not a credential.
-const PAGING: &[&str] =
-    &["page", "paging", "pagination", "next", "prev", "continu", "cursor", "sync", "skip", "delta"];
+/// A `token` with one of these words in its name is a paging cursor, not a credential.
+const PAGING: &[&str] = &[
+    "page",
+    "paging",
+    "pagination",
+    "next",
+    "nextpage",
+    "prev",
+    "prevpage",
+    "previous",
+    "continue",
+    "continuation",
+    "cursor",
+    "sync",
+    "skip",
+    "delta",
+];
 /// A cookie whose value is this long is taken to identify a user, whatever its name.
 const IDENTIFYING_LENGTH: usize = 16;
 /// Limit: Credentials of a write whose per-user entries it invalidates. Those that look most like a
@@ -58,12 +72,6 @@ const MAX_TAGS: usize = 256;
 
 /// For headers, query parameters and cookies, in any of `x-api-key`, `api_key` and `apiKey` styles.
 pub(crate) fn is_credential_name(name: &str) -> bool {
-    let is_paging = LazyCell::new(|| {
-        let name = name.to_ascii_lowercase();
-        PAGING.iter().any(|word| name.contains(word))
-            && !name.contains("access")
-            && !name.contains("auth")
-    });
     let mut previous = "";
     words(name).any(|word| {
         let is = |known: &&str| word.eq_ignore_ascii_case(known);
@@ -75,12 +83,21 @@ pub(crate) fn is_credential_name(name: &str) -> bool {
         };
         let before = std::mem::replace(&mut previous, word);
         if ends_in(&"token") {
-            return !*is_paging;
+            return !is_paging(name);
         }
         ENDINGS.iter().any(ends_in)
             || WORDS.iter().any(is)
             || (is(&"key") && KEY_KINDS.iter().any(|kind| before.eq_ignore_ascii_case(kind)))
     })
+}
+
+fn is_paging(name: &str) -> bool {
+    let lower = name.to_ascii_lowercase();
+    let is_known = |word: &str| {
+        let word = word.to_ascii_lowercase();
+        PAGING.contains(&word.trim_end_matches("token"))
+    };
+    words(name).any(is_known) && !lower.contains("access") && !lower.contains("auth")
 }
 
 /// Whether a response header hands its client a session or a token.
@@ -104,7 +121,8 @@ pub(crate) fn is_login_header(name: &str) -> bool {
 
 /// Whether a request header's value may be accepted only once.
 pub(super) fn is_single_use(name: &str) -> bool {
-    ["idempoten", "csrf", "xsrf", "otp", "captcha", "turnstile"].iter().any(|it| name.contains(it))
+    ["idempoten", "csrf", "xsrf", "captcha", "turnstile"].iter().any(|it| name.contains(it))
+        || words(name).any(|word| word.starts_with("otp") || word.ends_with("otp"))
 }
 
 fn words(name: &str) -> impl Iterator<Item = &str> {
@@ -240,6 +258,11 @@ mod tests {
             "page_access_token",
             "x-goog-iap-jwt-assertion",
             "connect.sid",
+            "preview_token",
+            "previewToken",
+            "x-nextcloud-token",
+            "x-pagerduty-token",
+            "async_token",
         ] {
             assert!(is_credential_name(name), "{name}");
         }
@@ -248,6 +271,10 @@ mod tests {
             "nextPageToken",
             "$skiptoken",
             "continuation-token",
+            "NextToken",
+            "nextpagetoken",
+            "x-ms-continuationtoken",
+            "previous_token",
             "author",
             "key",
             "idempotency-key",
@@ -258,5 +285,11 @@ mod tests {
         ] {
             assert!(!is_credential_name(name), "{name}");
         }
+    }
+
+    #[test]
+    fn otp_does_not_count_inside_a_word() {
+        assert_eq!(["x-github-otp", "x-totp", "x-otpcode"].map(is_single_use), [true; 3]);
+        assert_eq!(["footprint_session", "x-hotpot-token"].map(is_single_use), [false; 2]);
     }
 }

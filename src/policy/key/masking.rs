@@ -10,7 +10,9 @@ pub fn masked(target: &str) -> String {
     let pieces = target.split_inclusive(separators).map(|piece| {
         let separator = &piece[piece.trim_end_matches(separators).len()..];
         match piece.split_once('=') {
-            Some((name, _)) if is_secret_parameter(name) => format!("{name}=***{separator}"),
+            Some((name, value)) if is_secret_parameter(name) || holds_a_secret(value) => {
+                format!("{name}=***{separator}")
+            }
             _ => piece.to_owned(),
         }
     });
@@ -21,8 +23,18 @@ pub fn masked(target: &str) -> String {
 /// Wider than `is_credential_name`: `key` and `code` don't bypass the cache, but may be secret.
 fn is_secret_parameter(name: &str) -> bool {
     let name = path::decoded(name);
+    let is = |known: &&str| name.eq_ignore_ascii_case(known);
     !name.starts_with('/')
-        && (is_credential_name(&name) || matches!(&*name, "key" | "code" | "pwd" | "pass"))
+        && (is_credential_name(&name) || ["key", "code", "pwd", "pass"].iter().any(is))
+}
+
+/// Whether a value is an escaped URL with a secret in it, as in `next=%2Finvite%3Ftoken%3D1`.
+fn holds_a_secret(value: &str) -> bool {
+    // Twice, because a return URL may have its own.
+    let once = path::decoded(value);
+    path::decoded(&once)
+        .split(['?', '&', ';', '#'])
+        .any(|pair| pair.split_once('=').is_some_and(|(name, _)| is_secret_parameter(name)))
 }
 
 #[cfg(test)]
@@ -35,6 +47,18 @@ mod tests {
             masked("/a?next=/b?token=1&pwd=2;sig=3"),
             "/a?next=/b?token=***&pwd=***;sig=***"
         );
+    }
+
+    #[test]
+    fn an_escaped_url_is_masked_whole_if_it_has_a_secret() {
+        for (target, shown) in [
+            ("/login?next=%2Finvite%3Ftoken%3D1&a=2", "/login?next=***&a=2"),
+            ("/login?next=%2Fa%3Fto%3D%252Fb%253Fsig%253D1", "/login?next=***"),
+            ("/login?next=%2Fa%23access_token%3D1&Code=2", "/login?next=***&Code=***"),
+            ("/login?next=%2Fa%3Fpage%3D2", "/login?next=%2Fa%3Fpage%3D2"),
+        ] {
+            assert_eq!(masked(target), shown);
+        }
     }
 
     #[test]
