@@ -107,15 +107,19 @@ impl Creation {
     ) -> Change {
         let fields: Fields =
             body.and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
-        let mut found = BTreeSet::new();
-        for location in locations {
-            found.extend(ids_at(routes, location));
+        let is_redirect = status.is_some_and(|status| status.is_redirection());
+        let (mut found, mut guesses) = (BTreeSet::new(), BTreeSet::new());
+        for (exists, values) in locations.iter().flat_map(|it| checks_at(routes, it)) {
+            // A redirect may lead to a page beside the rows, such as `/shops/new`.
+            let is_row = !is_redirect || has_digit(exists, &values);
+            let ids = exists.ids(&values).into_iter().map(|id| (exists.key, id));
+            if is_row { &mut found } else { &mut guesses }.extend(ids);
         }
         for creation in all {
             let ids = creation.ids_in_path().into_iter().chain(creation.id_in(&fields));
             found.extend(ids.map(|id| (creation.exists.key, id)));
         }
-        for &(filter, id) in &found {
+        for &(filter, id) in found.union(&guesses) {
             change = change.learn(filter, id);
         }
         let is_create = |creation: &&Self| match creation.evidence {
@@ -175,15 +179,17 @@ impl fmt::Display for CreateShape {
     }
 }
 
-/// The ids that a read of this path and query would be checked by.
-fn ids_at(routes: &Routes, location: &str) -> Vec<(FilterKey, Id)> {
+/// The filters that a read of this path and query would be checked by, with its parameters.
+fn checks_at<'r>(routes: &'r Routes, location: &str) -> Vec<(&'r Exists, Values<'static>)> {
     let (path, query) = location.split_once('?').unwrap_or((location, ""));
-    let mut ids = Vec::new();
-    for (route, values) in routes.readings(path, Some(query)) {
-        let Some(exists) = &route.exists else { continue };
-        ids.extend(exists.ids(&values).into_iter().map(|id| (exists.key, id)));
-    }
-    ids
+    let readings = routes.readings(path, Some(query)).into_iter();
+    readings.filter_map(|(route, values)| Some((route.exists.as_ref()?, values))).collect()
+}
+
+/// Whether the last part of the id has one.
+fn has_digit(exists: &Exists, values: &Values) -> bool {
+    let last = exists.id.names().last().and_then(|name| values.only(name));
+    last.is_some_and(|value| value.contains(|c: char| c.is_ascii_digit()))
 }
 
 /// Raw, so that a number keeps all its digits.

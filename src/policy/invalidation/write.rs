@@ -279,11 +279,8 @@ impl WriteEffects<'_> {
             change = self.purge_writers_entries(change, strength, spares_others, fleet);
         }
 
-        if is_turned_away {
-            return change;
-        }
-        // A 4xx doesn't open a filter, or any client could. Its Location's id is still learned.
-        if is(StatusCode::is_client_error) {
+        // Neither opens a filter, or any client could. The id in its Location is still learned.
+        if is_turned_away || is(StatusCode::is_client_error) {
             return Creation::teach(&[], self.routes, status, &locations, None, change);
         }
         // RFC 9111 keeps entries after a 5xx, but behind a 502 or 504 the write may have succeeded.
