@@ -211,7 +211,8 @@ impl App {
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
         let running = self.state.proxy.load_full();
         let tls = config.server.load_tls()?;
-        let origin = match config.origin == running.config.origin {
+        // The file of `origin.ca` may have new content under the same name.
+        let origin = match config.origin == running.config.origin && config.origin.ca.is_none() {
             true => running.origin.clone(),
             false => Arc::new(Origin::new(
                 &config.origin,
@@ -227,7 +228,11 @@ impl App {
         if tls.is_some() && self.first_config.server.tls.is_some() {
             self.state.tls.store(tls);
         }
-        self.state.proxy.store(self.parts.proxy(config, origin));
+        let proxy = self.parts.proxy(config, origin);
+        if let (Some(new), Some(old)) = (&proxy.guards.auth, &running.guards.auth) {
+            new.inherit(old);
+        }
+        self.state.proxy.store(proxy);
         self.state.metrics.reloads.inc();
         Ok(())
     }

@@ -79,7 +79,7 @@ pub(crate) struct JwtSettings {
     pub reload: Duration,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum KeySource {
     Url { url: Url, ca: Option<PathBuf> },
     File(PathBuf),

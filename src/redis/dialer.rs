@@ -6,15 +6,13 @@ use std::{
 };
 
 use ::redis::{FromRedisValue, RedisConnectionInfo, cmd};
-use anyhow::{anyhow, bail, ensure};
-use rustls::pki_types::ServerName;
+use anyhow::{Context, anyhow, bail, ensure};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
-use super::{Error, connection::Connection, warnings::Warnings};
+use super::{Error, connection::Connection, tls::Tls, warnings::Warnings};
 use crate::{
     config::{self, Location, Secret, Topology, redis::Address},
-    system::{Supervisor, dns, tls},
+    system::{Supervisor, dns},
     telemetry::RedisMetrics,
 };
 
@@ -31,8 +29,7 @@ pub(crate) struct Dialer {
     cluster: bool,
     /// Two keys of the namespace, in different slots. Nothing is stored under them.
     probe_keys: [String; 2],
-    tls: Option<TlsConnector>,
-    tls_name: Option<String>,
+    tls: Option<Tls>,
     node_login: RedisConnectionInfo,
     sentinel_login: RedisConnectionInfo,
 }
@@ -45,8 +42,6 @@ impl Dialer {
         supervisor: Supervisor,
     ) -> anyhow::Result<Self> {
         let cluster = location.topology == Topology::Cluster;
-        let (ca, identity) =
-            (config.ca.as_deref(), config.cert.as_deref().zip(config.key.as_deref()));
         Ok(Self {
             timeout: config.timeout.0,
             metrics,
@@ -55,11 +50,7 @@ impl Dialer {
             has_slots: cluster.into(),
             cluster,
             probe_keys: [0, 1].map(|tag| format!("{}probe:{{{tag}}}", super::prefix(config))),
-            tls_name: config.tls_name.clone(),
-            tls: location
-                .tls
-                .then(|| tls::client("redis", ca, ca.is_none(), identity))
-                .transpose()?,
+            tls: location.tls.then(|| Tls::new(config)).transpose()?,
             node_login: login(&location.user, &location.password).set_db(location.database.into()),
             sentinel_login: login(&config.sentinel_user, &config.sentinel_password),
         })
@@ -117,8 +108,9 @@ impl Dialer {
         }
     }
 
-    /// Logs why a server can't be used.
-    pub(crate) fn warn_unusable(&self, address: &Address, cause: &anyhow::Error) {
+    /// Logs why a server can't be used, and reads the files of TLS again, which may be renewed.
+    pub(crate) fn on_unusable(&self, address: &Address, cause: &anyhow::Error) {
+        self.tls.iter().for_each(Tls::read_files_again);
         let text = match (cause.downcast_ref(), &self.tls) {
             (Some(Error::Disconnected | Error::Unreadable), None) => {
                 "it hung up, or is no Redis; if it speaks TLS, use rediss".into()
@@ -158,15 +150,8 @@ impl Dialer {
         let Some(tls) = &self.tls else {
             return within(limit, Connection::over(tcp, login)).await;
         };
-        let name = ServerName::try_from(self.tls_name.as_ref().unwrap_or(&address.host).clone())?;
-        let stream = within(opening, tls.connect(name, tcp)).await.map_err(|error| match error
-            .to_string()
-            .contains("not valid for name")
-        {
-            true => anyhow!("TLS handshake: {error}; redis.tls_name sets the name to expect"),
-            false => error.context("TLS handshake"),
-        })?;
-        within(limit, Connection::over(stream, login)).await
+        let stream = within(opening, tls.connect(&address.host, tcp)).await;
+        within(limit, Connection::over(stream.context("TLS handshake")?, login)).await
     }
 }
 

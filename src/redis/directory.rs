@@ -192,7 +192,7 @@ impl Directory {
                     informant.current = Some((address, connection));
                     return self.adopt(layout);
                 }
-                Err(cause) => self.dialer.warn_unusable(&address, &cause),
+                Err(cause) => self.dialer.on_unusable(&address, &cause),
             }
         }
     }

@@ -118,7 +118,7 @@ impl Link {
                 Ok(current.insert(Arc::new(connection)).clone())
             }
             (None, Err(cause)) => {
-                self.dialer.warn_unusable(&self.address, &cause);
+                self.dialer.on_unusable(&self.address, &cause);
                 Err(cause.downcast().unwrap_or(Error::Disconnected))
             }
         }

@@ -16,6 +16,7 @@ pub(crate) mod replid;
 mod script;
 mod servers;
 mod slots;
+mod tls;
 mod warnings;
 
 use std::{

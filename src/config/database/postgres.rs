@@ -99,6 +99,9 @@ impl Postgres {
             let is_near = |known: &&str| known.len() > 6 && strsim::levenshtein(key, known) <= 2;
             !TLS_KEYS.contains(&key.as_str()) && TLS_KEYS.iter().any(is_near)
         };
+        if given.keys().any(|key| key.starts_with("sslcrl")) {
+            return Err("names a revocation list, which Seawall can't check");
+        }
         if given.keys().any(is_misspelt) {
             return Err("has a misspelt parameter: those for TLS are sslmode, sslrootcert, \
                         sslcert, sslkey and channel_binding");
@@ -318,6 +321,7 @@ mod tests {
             ("postgres://app@a:1,b:2/shop", "one host"),
             ("postgres://app@db?sslmode=verify", "sslmode must be"),
             ("postgres://app@db?ssl-mode=require", "misspelt"),
+            ("postgres://app@db?sslcrl=a.crl", "revocation"),
             ("postgres://app@db?sslcert=a.pem", "sslkey"),
             ("postgres://app@db?channel_binding=yes", "channel_binding must be"),
         ] {

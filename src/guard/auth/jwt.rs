@@ -82,6 +82,10 @@ impl JwtCheck {
         Self { place, issuer, audience, locators, keys, clock, verified }
     }
 
+    pub(super) fn inherit(&self, old: &Self) {
+        self.keys.inherit(&old.keys);
+    }
+
     pub(super) fn remembered(&self, request: &Keyed) -> Remembered {
         let Ok(token) = self.token(request) else { return Remembered::Current(None) };
         let now = self.clock.now();

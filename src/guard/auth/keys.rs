@@ -63,6 +63,13 @@ impl Keys {
         }
     }
 
+    /// Uses the keys from before a reload of the configuration until a load of its own succeeds.
+    pub(super) fn inherit(&self, old: &Self) {
+        if self.source == old.source {
+            self.loaded.rcu(|own| own.clone().or_else(|| old.loaded.load_full()));
+        }
+    }
+
     pub(super) fn current(&self) -> Option<Arc<KeySet>> {
         let loaded = self.loaded.load();
         loaded.as_ref().filter(|it| self.clock.now() < it.expires).map(|it| it.set.clone())

@@ -63,6 +63,13 @@ impl Auth {
         }
     }
 
+    /// Takes over what should outlive a reload.
+    pub(crate) fn inherit(&self, old: &Self) {
+        if let (Self::Jwt(new), Self::Jwt(old)) = (self, old) {
+            new.inherit(old);
+        }
+    }
+
     pub(crate) async fn user(&self, request: &Keyed<'_>, caller: Caller) -> Verdict {
         match self {
             Self::Origin(check) => check.user(request, caller).await,

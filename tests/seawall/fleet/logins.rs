@@ -84,6 +84,19 @@ async fn an_untrusted_certificate_is_logged_once() {
 }
 
 #[tokio::test]
+async fn certificates_that_are_renewed_in_place_need_no_restart() {
+    let (theirs, ours) = (Certificates::issue(), Certificates::issue());
+    // Only the client's certificate is bad, and with no login Redis says so at the first call.
+    std::fs::copy(theirs.path("ca"), ours.path("ca")).unwrap();
+    let redis = Setup::redis().tls(&theirs).start().await;
+    let plan = Fleet::plan(&format!("{}{SHOPS}", ours.toml())).redis_url(redis.url());
+    let fleet = plan.processes().unconnected().start(1).await;
+    fleet[0].process().logged("WARN").await;
+    ours.replace_with(&theirs);
+    fleet[0].connected().await;
+}
+
+#[tokio::test]
 async fn a_missing_client_certificate_is_logged_once() {
     let certificates = Certificates::issue();
     let redis = user("~* +@all").tls(&certificates).start().await;

@@ -91,6 +91,21 @@ async fn while_the_provider_fails_the_old_keys_are_kept_for_an_hour() {
 }
 
 #[tokio::test]
+async fn a_reload_keeps_the_keys_of_a_provider_that_is_down_but_not_for_another_provider() {
+    let (fleet, provider, signer) = shop("").await;
+    let bearer = signer.bearer(json!({}));
+    news(&fleet, &bearer).await.outcome(Miss);
+    provider.reply("/jwks", 500);
+    let toml = format!("{}{ROUTES}", Signer::settings(&provider));
+    fleet[0].reload(&toml).await.unwrap();
+    news(&fleet, &bearer).await.outcome(L1Hit);
+
+    provider.reply("/other", 500);
+    fleet[0].reload(&toml.replace("/jwks", "/other")).await.unwrap();
+    news(&fleet, &bearer).await.outcome(Bypass);
+}
+
+#[tokio::test]
 async fn a_provider_that_hangs_holds_up_no_token_of_a_known_key() {
     let (fleet, provider, signer) = shop("").await;
     news(&fleet, &signer.bearer(json!({}))).await.outcome(Miss);

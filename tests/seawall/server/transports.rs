@@ -56,6 +56,18 @@ async fn a_certificate_must_have_the_right_issuer_and_name() {
 }
 
 #[tokio::test]
+async fn a_reload_reads_the_origins_authority_again() {
+    let (new, old) = (Certificates::issue(), Certificates::issue());
+    let origin = Service::start_with(Some(new.acceptor(&[])), describe).await;
+    let toml = format!("[origin]\nurl = 'https://{}'\nca = '{}'", origin.addr, old.path("ca"));
+    let fleet = Fleet::without_redis(&toml).await;
+    fleet[0].get("/").await.status(502);
+    old.replace_with(&new);
+    fleet[0].reload(&toml).await.unwrap();
+    fleet[0].get("/").await.status(200);
+}
+
+#[tokio::test]
 async fn a_ca_file_works_as_windows_saves_it_and_one_without_a_certificate_is_named() {
     let certificates = Certificates::issue_for("localhost");
     let (ca, key) = (certificates.path("ca"), certificates.path("key"));

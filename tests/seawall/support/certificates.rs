@@ -41,6 +41,13 @@ impl Certificates {
         }
     }
 
+    /// Overwrites the files, as a renewal does.
+    pub fn replace_with(&self, other: &Self) {
+        for name in ["ca", "cert", "key"] {
+            std::fs::copy(other.path(name), self.path(name)).unwrap();
+        }
+    }
+
     /// Top-level TOML that lets a sidecar in.
     pub fn toml(&self) -> String {
         ["ca", "cert", "key"].map(|key| format!("redis.{key} = {:?}\n", self.path(key))).concat()
