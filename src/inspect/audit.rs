@@ -40,6 +40,8 @@ const MAX_IN_GRACE: usize = 1024;
 const MAX_DIFFERENCES: usize = 20;
 
 pub(crate) struct Audit {
+    /// As it was configured when the audit began.
+    route: Arc<Route>,
     pub(super) meters: AuditMeters,
     pub(super) repairs: Repairs,
     differences: Mutex<Vec<Difference>>,
@@ -94,9 +96,10 @@ pub(crate) struct Report {
 }
 
 impl Audit {
-    pub(super) fn new(meters: AuditMeters, writes: Arc<RecentWrites>) -> Self {
+    pub(super) fn new(route: Arc<Route>, meters: AuditMeters, writes: Arc<RecentWrites>) -> Self {
         meters.set_always_differs(false);
         Self {
+            route,
             meters,
             repairs: Repairs::default(),
             differences: Mutex::default(),
@@ -105,6 +108,12 @@ impl Audit {
             writes,
             in_grace: Semaphore::new(MAX_IN_GRACE),
         }
+    }
+
+    /// Whether its findings are still true of the route after a reload.
+    pub(super) fn holds_for(&self, route: &Route) -> bool {
+        self.route.fingerprint == route.fingerprint
+            && self.route.ignore_fields == route.ignore_fields
     }
 
     pub(crate) fn report(&self, route: &Route, describe: impl Fn(Purger) -> String) -> Report {

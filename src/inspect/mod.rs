@@ -45,11 +45,16 @@ impl Inspector {
         Self { traffic: Traffic::default(), purgers, writes, audits: ArcSwap::default(), metrics }
     }
 
+    /// A route keeps its findings unless it now stores or compares in another way.
     pub(crate) fn configure(&self, routes: &Routes) {
         let audited = routes.all().iter().filter(|route| route.is_audited());
-        let audit = |route: &Arc<Route>| {
+        let start = |route: &Arc<Route>| {
             let meters = self.metrics.route(&route.label, route.shadow);
-            (route.label.clone(), Arc::new(Audit::new(meters, self.writes.clone())))
+            Arc::new(Audit::new(route.clone(), meters, self.writes.clone()))
+        };
+        let audit = |route: &Arc<Route>| {
+            let running = self.audit(route).filter(|audit| audit.holds_for(route));
+            (route.label.clone(), running.unwrap_or_else(|| start(route)))
         };
         self.audits.store(Arc::new(audited.map(audit).collect()));
     }

@@ -58,6 +58,12 @@ async fn an_answer_that_differs_between_users_is_called_out_and_stays_out_of_red
     fleet[0].metric_is(r#"seawall_shadow_comparisons_total{result="different_user"}"#, 1.0).await;
     assert_eq!(report(&fleet[0]).await["differences"][0]["field"], "/viewer");
     assert_eq!(report(&fleet[1]).await["would"]["miss"], 1);
+
+    let stripped = format!("{SHADOW}credentials = 'strip'\n");
+    fleet[0].reload(&format!("{stripped}[[routes]]\npath = '/other'")).await.unwrap();
+    assert_eq!(report(&fleet[0]).await["differences"][0]["field"], "/viewer");
+    fleet[0].reload(&format!("{stripped}ignore_fields = ['viewer']")).await.unwrap();
+    assert_eq!(report(&fleet[0]).await["differences"], json!([]));
 }
 
 #[tokio::test]
