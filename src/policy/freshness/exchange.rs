@@ -51,7 +51,7 @@ pub(crate) fn is_per_exchange(name: &HeaderName) -> bool {
     }
     let name = name.as_str();
     ENDINGS.iter().any(|ending| name.ends_with(ending))
-        || PARTS.iter().any(|part| name.contains(part))
+        || (PARTS.iter().any(|part| name.contains(part)) && !name.contains("quotation"))
 }
 
 /// Moves them out of a response that is to be stored. They go to the client that caused the fetch.
@@ -97,8 +97,14 @@ mod tests {
         ] {
             assert!(belongs(name), "{name}");
         }
-        for name in ["etag", "x-total-count", "x-order-id", "last-modified", "timing-allow-origin"]
-        {
+        for name in [
+            "etag",
+            "x-total-count",
+            "x-order-id",
+            "x-quotation-id",
+            "last-modified",
+            "timing-allow-origin",
+        ] {
             assert!(!belongs(name), "{name}");
         }
     }
