@@ -140,6 +140,13 @@ pub fn loose(path: &str) -> Cow<'_, str> {
     Cow::Owned(resolve(decoded(&decoded(path)).split(['/', '\\']).map(loose_segment)))
 }
 
+/// As `loose`, for an origin that splits a path before it decodes: `/a%2Fb` is one segment there.
+pub fn loose_in_own_segments(path: &str) -> String {
+    let whole =
+        |segment| decoded(&decoded(without_matrix(segment))).replace(['/', '\\', ';', '%'], "_");
+    loose(&path.split('/').map(whole).collect::<Vec<_>>().join("/")).into_owned()
+}
+
 /// The loose form of one decoded segment or parameter value.
 pub fn loose_segment(segment: &str) -> Cow<'_, str> {
     let mut stem = without_matrix(segment);

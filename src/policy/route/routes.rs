@@ -115,10 +115,12 @@ impl Routes {
     }
 
     pub fn is_internal(&self, path: &str) -> bool {
-        !self.internal.is_empty() && {
-            let loose = path::loose(path);
-            path::stems(&loose).any(|stem| self.internal.iter().any(|known| known.matches(stem)))
-        }
+        let is_known = |loose: &str| {
+            path::stems(loose).any(|stem| self.internal.iter().any(|known| known.matches(stem)))
+        };
+        !self.internal.is_empty()
+            && (is_known(&path::loose(path))
+                || (path.contains(['%', '\\']) && is_known(&path::loose_in_own_segments(path))))
     }
 
     /// The index of the route for a normal path.

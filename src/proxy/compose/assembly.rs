@@ -12,7 +12,7 @@ use crate::{
     config::LayerKind,
     guard::Verdict,
     layers::{self, List, Name, Query, Question, Reading},
-    message::{Caller, Problem, Reason},
+    message::{Caller, Problem, Reason, path},
     policy::{
         Part, PartSource, Template,
         key::identity::USER,
@@ -108,7 +108,12 @@ impl<'a, 'm> Assembly<'a, 'm> {
             _ => self.matched.values.only(name),
         };
         let name = |template: &Template| {
-            Name::new(template.fill(value).ok_or_else(unfilled)?).map_err(bad_parameter)
+            let text = template.fill(value).ok_or_else(unfilled)?;
+            // An origin may decode the path of a `load`, and then resolve it to another.
+            if path::has_dot_segments(&text) {
+                return Err(bad_parameter("a parameter has a `.` or `..` segment"));
+            }
+            Name::new(text).map_err(bad_parameter)
         };
         let (kind, layer, id, question) = match &part.source {
             PartSource::Get(path) => {

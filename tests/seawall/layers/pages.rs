@@ -68,6 +68,18 @@ async fn parts_run_at_once_and_are_spliced_as_bytes() {
 }
 
 #[tokio::test]
+async fn no_id_takes_a_client_to_a_load_path_that_is_not_its_own() {
+    let page = "[[routes]]\npath = '/authors/{id}'\ncompose.feed = { list = 'feed', id = '{id}' }";
+    let (fleet, _) = start(1, page).await;
+    for id in ["acme%2F7", "acme%252f7", "DOMAIN%5Cann", "7%2F..", "a%2Fb;v=1", "%3Bx"] {
+        fleet[0].get(&format!("/internal/feeds/{id}")).await.status(404).reason(Reason::Internal);
+    }
+    fleet[0].get("/authors/..%2Flikes%2F7").await.status(400);
+    assert_eq!(fleet.origin.count("/internal/*"), 0);
+    fleet[0].get("/authors/acme%2F7").await.status(200);
+}
+
+#[tokio::test]
 async fn a_write_to_one_part_leaves_the_others_cached() {
     let fleet = blog().await;
     fleet[0].get("/pages/7").await.status(200);
