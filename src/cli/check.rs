@@ -125,7 +125,7 @@ impl Check {
             print(format!("The database at {:?} can be followed.", feed.server))?;
         }
         if !advice.is_empty() {
-            print(format!("Warning:{}", String::from_iter(advice.iter().map(lines))))?;
+            print(format!("Warning:{}", list(&advice)))?;
         }
         let mut rows = Vec::new();
         for route in &routes {
@@ -187,9 +187,7 @@ impl Check {
         let parts =
             [("Redis isn't ready (--offline checks only the file)", redis), (database, changes)];
         let reports: Vec<_> = (parts.iter().filter(|(_, faults)| !faults.is_empty()))
-            .map(|(title, faults)| {
-                format!("{title}:{}", String::from_iter(faults.iter().map(lines)))
-            })
+            .map(|(title, faults)| format!("{title}:{}", list(faults)))
             .collect();
         if reports.is_empty() {
             return Ok(());
@@ -201,9 +199,13 @@ impl Check {
     }
 }
 
-fn lines(SetupIssue { problem, fix, .. }: &SetupIssue) -> String {
-    match fix {
-        Some(fix) => format!("\n  {problem}\n    {fix}"),
-        None => format!("\n  {problem}"),
-    }
+/// If there are fixes, the list can be pasted into an SQL shell: its prose becomes comments.
+fn list(issues: &[SetupIssue]) -> String {
+    let comment = if issues.iter().any(|issue| issue.fix.is_some()) { "-- " } else { "" };
+    let lines = |SetupIssue { problem, fix, .. }: &SetupIssue| match fix {
+        Some(sql) if sql.contains(';') => format!("\n  {comment}{problem}\n  {sql}"),
+        Some(advice) => format!("\n  {comment}{problem}: {advice}"),
+        None => format!("\n  {comment}{problem}"),
+    };
+    issues.iter().map(lines).collect()
 }

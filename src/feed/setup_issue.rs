@@ -5,6 +5,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub(crate) struct SetupIssue {
     pub problem: String,
+    /// SQL with its semicolons, or advice without any.
     pub fix: Option<String>,
     /// It may be meant, so `seawall check` only warns of it.
     #[serde(skip)]

@@ -64,7 +64,7 @@ pub(crate) fn settings(session: &Session) -> Vec<SetupIssue> {
         let value = session.variable(name);
         if !value.is_empty() && !value.starts_with(wanted) {
             let fix = match session.is_mariadb() {
-                true => format!("SET GLOBAL {name} = '{wanted}'; and the same in my.cnf"),
+                true => format!("SET GLOBAL {name} = '{wanted}'; -- and the same in my.cnf"),
                 false => format!("SET PERSIST {name} = '{wanted}';"),
             };
             issues.push(SetupIssue::new(format!("{name} is {value}, so {harm}"), fix));

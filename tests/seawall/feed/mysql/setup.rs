@@ -38,10 +38,9 @@ async fn its_statements_put_everything_right(database: &Database) {
         .says("GRANT REPLICATION CLIENT ON *.* TO 'seawall'@'127.0.0.1';")
         .says("GRANT SELECT ON `shop`.`items` TO 'seawall'@'127.0.0.1';");
 
-    let report = check(&usual, &["--json"]).await.fails().json();
-    for fault in report["changes"].as_array().unwrap() {
-        database.sql(fault["fix"].as_str().unwrap().split(';').next().unwrap()).await;
-    }
+    // Everything below the title can be pasted as it is.
+    let printed = check(&usual, &[]).await.stderr;
+    database.sql(printed.split_once('\n').unwrap().1).await;
     check(&usual, &[]).await.succeeds().says("can be followed");
 
     // A follower notices a grant that comes late.
