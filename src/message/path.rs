@@ -140,11 +140,19 @@ pub fn loose(path: &str) -> Cow<'_, str> {
     Cow::Owned(resolve(decoded(&decoded(path)).split(['/', '\\']).map(loose_segment)))
 }
 
-/// As `loose`, for an origin that splits a path before it decodes: `/a%2Fb` is one segment there.
-pub fn loose_in_own_segments(path: &str) -> String {
-    let whole =
-        |segment| decoded(&decoded(without_matrix(segment))).replace(['/', '\\', ';', '%'], "_");
-    loose(&path.split('/').map(whole).collect::<Vec<_>>().join("/")).into_owned()
+/// Loose forms that keep every segment, `..` too. Origins differ in how often they decode before
+/// they split a path, and in whether they drop `;x`, so there is a form for each way.
+pub fn unresolved(path: &str) -> [String; 4] {
+    let once = decoded(path);
+    let twice = decoded(&once);
+    [path, &once, &twice, &twice.replace(';', "_")].map(|text| {
+        let mut form = String::new();
+        for segment in text.split(['/', '\\']).filter(|segment| !segment.is_empty()) {
+            let name = decoded(&decoded(without_matrix(segment))).replace(';', "_");
+            form.extend(["/", &loose_segment(&name)]);
+        }
+        form
+    })
 }
 
 /// The loose form of one decoded segment or parameter value.

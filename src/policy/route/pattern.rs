@@ -70,6 +70,42 @@ impl Pattern {
         self.walk(loose, |_, _| {}).is_some()
     }
 
+    /// As `matches`, for an origin whose parameters may contain slashes.
+    pub fn matches_across_slashes(&self, loose: &str) -> bool {
+        let has_ends = || {
+            let (mut rest, mut segments) = (loose, self.segments.iter());
+            let prefix = loop {
+                rest = rest.strip_prefix('/')?;
+                match segments.next()? {
+                    Segment::Literal(literal) => rest = rest.strip_prefix(literal)?,
+                    Segment::Param { prefix, .. } => break prefix.as_str(),
+                    Segment::Tail(_) => break "",
+                }
+            };
+            rest = rest.strip_prefix(prefix)?;
+            for segment in self.segments.iter().rev() {
+                match segment {
+                    Segment::Literal(it) => rest = rest.strip_suffix(it)?.strip_suffix('/')?,
+                    Segment::Param { suffix, .. } => return rest.strip_suffix(suffix),
+                    Segment::Tail(_) => break,
+                }
+            }
+            Some(rest)
+        };
+        has_ends().is_some()
+    }
+
+    /// Whether the path has its literals in order, so that dropping segments could make it match.
+    pub fn is_within(&self, loose: &str) -> bool {
+        let mut pieces = path::segments(loose);
+        self.segments.iter().all(|segment| match segment {
+            Segment::Literal(literal) => {
+                pieces.any(|piece| path::stems(piece).any(|stem| stem == literal))
+            }
+            _ => true,
+        })
+    }
+
     /// Each parameter's name and loose value, if the path matches.
     pub fn captures<'a>(&'a self, loose: &'a str) -> Option<Vec<(&'a str, &'a str)>> {
         let mut captures = Vec::new();

@@ -114,13 +114,30 @@ impl Routes {
         shapes.filter(|it| it.filter == filter).map(|it| Tag::shape(&it.to_string())).collect()
     }
 
+    /// Whether some origin could take the path for an internal one.
     pub fn is_internal(&self, path: &str) -> bool {
-        let is_known = |loose: &str| {
-            path::stems(loose).any(|stem| self.internal.iter().any(|known| known.matches(stem)))
-        };
-        !self.internal.is_empty()
-            && (is_known(&path::loose(path))
-                || (path.contains(['%', '\\']) && is_known(&path::loose_in_own_segments(path))))
+        if self.internal.is_empty() {
+            return false;
+        }
+        let loose = path::loose(path);
+        let has_dots = path::has_dot_segments(path);
+        let others = (has_dots || path.contains(['%', '\\', ';'])).then(|| path::unresolved(path));
+        let others = || others.iter().flatten().map(String::as_str);
+        let forms = || [&*loose].into_iter().chain(others()).flat_map(path::stems);
+        self.internal.iter().any(|hidden| {
+            forms().any(|form| hidden.matches(form))
+                || (has_dots && others().any(|form| hidden.is_within(form)))
+                || (forms().any(|form| hidden.matches_across_slashes(form))
+                    && !self.is_named_within(hidden, path))
+        })
+    }
+
+    /// Whether the path has a route like `/likes/{id}/history` within the hidden `/likes/{id}`.
+    fn is_named_within(&self, hidden: &Pattern, path: &str) -> bool {
+        self.find(&path::normal(path), None).is_some_and(|(index, _)| {
+            let template = &self.routes[index].path;
+            !template.contains("{*") && hidden.matches_across_slashes(&path::loose(template))
+        })
     }
 
     /// The index of the route for a normal path.

@@ -108,12 +108,14 @@ impl<'a, 'm> Assembly<'a, 'm> {
             _ => self.matched.values.only(name),
         };
         let name = |template: &Template| {
-            let text = template.fill(value).ok_or_else(unfilled)?;
-            // An origin may decode the path of a `load`, and then resolve it to another.
-            if path::has_dot_segments(&text) {
-                return Err(bad_parameter("a parameter has a `.` or `..` segment"));
+            Name::new(template.fill(value).ok_or_else(unfilled)?).map_err(bad_parameter)
+        };
+        // An origin may decode the path of a `load`, and then resolve it to another.
+        let id_from = |template: &Template| match name(template)? {
+            id if path::has_dot_segments(&id) => {
+                Err(bad_parameter("a parameter has a `.` or `..` segment"))
             }
-            Name::new(text).map_err(bad_parameter)
+            id => Ok(id),
         };
         let (kind, layer, id, question) = match &part.source {
             PartSource::Get(path) => {
@@ -128,7 +130,7 @@ impl<'a, 'm> Assembly<'a, 'm> {
             PartSource::List { layer, id, limit, with } => {
                 let list = |(layer, id): &(String, Template)| {
                     let layer = self.proxy.layers.get(LayerKind::List, layer);
-                    Ok(List { layer: layer.map_err(for_clients)?, id: name(id)? })
+                    Ok(List { layer: layer.map_err(for_clients)?, id: id_from(id)? })
                 };
                 let with = with.iter().map(list).collect::<Result<_, Problem>>()?;
                 (LayerKind::List, layer, id, Question::Items { limit: *limit, after: None, with })
@@ -136,7 +138,7 @@ impl<'a, 'm> Assembly<'a, 'm> {
         };
         let layer = self.proxy.layers.get(kind, layer).map_err(for_clients)?;
         let reading =
-            Query { layer, id: name(id)?, question }.answer().await.map_err(for_clients)?;
+            Query { layer, id: id_from(id)?, question }.answer().await.map_err(for_clients)?;
         let json = match reading {
             Reading::Value { value } => value.to_string(),
             Reading::Count { count } => count.to_string(),

@@ -69,14 +69,49 @@ async fn parts_run_at_once_and_are_spliced_as_bytes() {
 
 #[tokio::test]
 async fn no_id_takes_a_client_to_a_load_path_that_is_not_its_own() {
-    let page = "[[routes]]\npath = '/authors/{id}'\ncompose.feed = { list = 'feed', id = '{id}' }";
+    let page = "[sets.fans]
+        load = '/likers/{id}/all'
+        [[routes]]
+        path = '/internal/feeds/{id}/about'
+        [[routes]]
+        path = '/stars/{file}'
+        compose.is_liked = { set = 'likes', id = '1', member = '{file}' }
+        [[routes]]
+        path = '/authors/{id}'
+        compose.feed = { list = 'feed', id = '{id}' }";
     let (fleet, _) = start(1, page).await;
-    for id in ["acme%2F7", "acme%252f7", "DOMAIN%5Cann", "7%2F..", "a%2Fb;v=1", "%3Bx"] {
-        fleet[0].get(&format!("/internal/feeds/{id}")).await.status(404).reason(Reason::Internal);
+    for path in [
+        "/internal/feeds/acme%2F7",
+        "/internal/feeds/acme%252f7",
+        "/internal/feeds/acme/7",
+        "/internal/feeds/DOMAIN%5Cann",
+        "/internal%2Ffeeds/DOMAIN%5Cann",
+        "/internal/feeds/a%2Fb;v=1",
+        "/internal/feeds/;x",
+        "/internal;a%2Fb/feeds/%3Bx",
+        "/internal/feeds/7%2F..",
+        "/internal/x/..;/feeds/7%2F..%2F..",
+        "/likers/acme/7/all.json",
+        "/likers/DOMAIN%5Cann%2Fall",
+        "/likers/7;a%2Fall",
+        "/likers%2F7/all%3Bx%252Fy",
+    ] {
+        fleet[0].get(path).await.status(404).reason(Reason::Internal);
     }
     fleet[0].get("/authors/..%2Flikes%2F7").await.status(400);
     assert_eq!(fleet.origin.count("/internal/*"), 0);
     fleet[0].get("/authors/acme%2F7").await.status(200);
+    fleet[0].get("/stars/.%2FREADME").await.status(200);
+
+    for path in [
+        "/internal/feeds;jsessionid=1",
+        "/internal/feeds/caf%C3%A9/about",
+        "/likers/all",
+        "/likers/a%2Fb/some",
+        "/v2/likers/a%2Fb/all",
+    ] {
+        assert_ne!(fleet[0].get(path).await.why(), Some(Reason::Internal), "{path}");
+    }
 }
 
 #[tokio::test]
