@@ -211,8 +211,9 @@ impl App {
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
         let running = self.state.proxy.load_full();
         let tls = config.server.load_tls()?;
-        // The file of `origin.ca` may have new content under the same name.
-        let origin = match config.origin == running.config.origin && config.origin.ca.is_none() {
+        let is_unchanged =
+            config.origin == running.config.origin && running.origin.has_current_ca(&config.origin);
+        let origin = match is_unchanged {
             true => running.origin.clone(),
             false => Arc::new(Origin::new(
                 &config.origin,

@@ -65,6 +65,8 @@ type UploadPermits<'a> = [SemaphorePermit<'a>; 2];
 
 pub(crate) struct Origin {
     pool: Arc<Pool>,
+    /// What the file of `origin.ca` held when the pool was made.
+    ca: Option<Vec<u8>>,
     slots: Slots,
     uploads: Semaphore,
     /// Calls that take a slot and those that don't count apart, so that long polls can't shut out a named route.
@@ -92,6 +94,7 @@ impl Origin {
         config.validate()?;
         let max_concurrent = config.max_concurrent();
         Ok(Self {
+            ca: read_ca(config),
             pool: Pool::new(Dialler::new("origin", config)?, config, budget.streams.clone()),
             account: budget.uploads.clone(),
             slots: Slots::new(max_concurrent, config.queue_timeout.0),
@@ -112,6 +115,10 @@ impl Origin {
             logged: LogOnce::new(Again::AfterQuiet(Duration::from_secs(600))),
             metrics,
         })
+    }
+
+    pub(crate) fn has_current_ca(&self, config: &config::origin::OriginTable) -> bool {
+        self.ca == read_ca(config)
     }
 
     pub(crate) fn lane(
@@ -340,6 +347,10 @@ impl Origin {
             need = Need::New;
         }
     }
+}
+
+fn read_ca(config: &config::origin::OriginTable) -> Option<Vec<u8>> {
+    std::fs::read(config.ca.as_ref()?).ok()
 }
 
 fn need_of(request: &Request<Body>) -> Need {

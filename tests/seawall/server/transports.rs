@@ -65,6 +65,11 @@ async fn a_reload_reads_the_origins_authority_again() {
     old.replace_with(&new);
     fleet[0].reload(&toml).await.unwrap();
     fleet[0].get("/").await.status(200);
+
+    let connections = origin.connections();
+    fleet[0].reload(&toml).await.unwrap();
+    fleet[0].get("/").await.status(200);
+    assert_eq!(origin.connections(), connections, "an unchanged file keeps the pool");
 }
 
 #[tokio::test]
