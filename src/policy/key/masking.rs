@@ -30,9 +30,9 @@ fn is_secret_parameter(name: &str) -> bool {
 
 /// Whether a value is an escaped URL with a secret in it, as in `next=%2Finvite%3Ftoken%3D1`.
 fn holds_a_secret(value: &str) -> bool {
-    // Twice, because a return URL may have its own.
-    let once = path::decoded(value);
-    path::decoded(&once)
+    // A return URL may have its own. Each level of nesting adds a `25` to an escape.
+    let escapes: Vec<_> = value.split('%').map(|piece| piece.trim_start_matches("25")).collect();
+    path::decoded(&escapes.join("%"))
         .split(['?', '&', ';', '#'])
         .any(|pair| pair.split_once('=').is_some_and(|(name, _)| is_secret_parameter(name)))
 }
@@ -54,6 +54,7 @@ mod tests {
         for (target, shown) in [
             ("/login?next=%2Finvite%3Ftoken%3D1&a=2", "/login?next=***&a=2"),
             ("/login?next=%2Fa%3Fto%3D%252Fb%253Fsig%253D1", "/login?next=***"),
+            ("/a?to=%2Fb%3Fto%3D%252Fc%253Fto%253Dd%25253Fsig%25253D1", "/a?to=***"),
             ("/login?next=%2Fa%23access_token%3D1&Code=2", "/login?next=***&Code=***"),
             ("/login?next=%2Fa%3Fpage%3D2", "/login?next=%2Fa%3Fpage%3D2"),
         ] {
