@@ -141,11 +141,11 @@ pub fn loose(path: &str) -> Cow<'_, str> {
 }
 
 /// Loose forms that keep every segment, `..` too. Origins differ in how often they decode before
-/// they split a path, and in whether they drop `;x`, so there is a form for each way.
+/// they split a path, and in whether `;` and `\` are special, so there is a form for each way.
 pub fn unresolved(path: &str) -> [String; 4] {
     let once = decoded(path);
     let twice = decoded(&once);
-    [path, &once, &twice, &twice.replace(';', "_")].map(|text| {
+    [path, &once, &twice, &twice.replace([';', '\\'], "_")].map(|text| {
         let mut form = String::new();
         for segment in text.split(['/', '\\']).filter(|segment| !segment.is_empty()) {
             let name = decoded(&decoded(without_matrix(segment))).replace(';', "_");

@@ -121,7 +121,8 @@ impl Routes {
         }
         let loose = path::loose(path);
         let has_dots = path::has_dot_segments(path);
-        let others = (has_dots || path.contains(['%', '\\', ';'])).then(|| path::unresolved(path));
+        let is_odd = has_dots || path.contains(['%', '\\', ';']) || path.contains("/.");
+        let others = is_odd.then(|| path::unresolved(path));
         let others = || others.iter().flatten().map(String::as_str);
         let forms = || [&*loose].into_iter().chain(others()).flat_map(path::stems);
         self.internal.iter().any(|hidden| {

@@ -88,6 +88,8 @@ async fn no_id_takes_a_client_to_a_load_path_that_is_not_its_own() {
         "/internal%2Ffeeds/DOMAIN%5Cann",
         "/internal/feeds/a%2Fb;v=1",
         "/internal/feeds/;x",
+        "/internal/feeds/\\",
+        "/internal/feeds/7/.../...",
         "/internal;a%2Fb/feeds/%3Bx",
         "/internal/feeds/7%2F..",
         "/internal/x/..;/feeds/7%2F..%2F..",
