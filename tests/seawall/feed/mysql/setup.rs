@@ -38,8 +38,14 @@ async fn its_statements_put_everything_right(database: &Database) {
         .says("GRANT REPLICATION CLIENT ON *.* TO 'seawall'@'127.0.0.1';")
         .says("GRANT SELECT ON `shop`.`items` TO 'seawall'@'127.0.0.1';");
 
-    // Everything below the title can be pasted as it is.
     let printed = check(&usual, &[]).await.stderr;
+    let report = check(&usual, &["--json"]).await.fails().json();
+    let faults = report["changes"].as_array().unwrap();
+    let fixes = Vec::from_iter(faults.iter().map(|fault| fault["fix"].as_str().unwrap()));
+    let statements = printed.lines().skip(1).map(str::trim).filter(|line| !line.starts_with("--"));
+    assert_eq!(fixes, Vec::from_iter(statements));
+
+    // Everything below the title can be pasted as it is.
     database.sql(printed.split_once('\n').unwrap().1).await;
     check(&usual, &[]).await.succeeds().says("can be followed");
 
